@@ -1,0 +1,34 @@
+package event
+
+import "time"
+
+// Phase is how far a request has got.
+type Phase string
+
+// The phases.
+const (
+	Connecting Phase = "connecting"
+	Handshake  Phase = "handshake"
+	Uploading  Phase = "uploading"
+	Waiting    Phase = "waiting"
+	Streaming  Phase = "streaming"
+	Stalled    Phase = "stalled"
+	Idle       Phase = "idle"
+)
+
+// Stream is the present state of one watched connection.
+type Stream struct {
+	Connection string `json:"connection"`
+	Subject
+	Phase Phase `json:"phase"`
+	// Sent and Received are the totals of the current request.
+	Sent     int64 `json:"sent_bytes"`
+	Received int64 `json:"received_bytes"`
+	// Progress is when the request last moved.
+	Progress time.Time `json:"progress"`
+	Attempt  int       `json:"attempt"`
+	// MaxAttempts and GivesUp are zero unless the client's limits are known.
+	MaxAttempts int       `json:"max_attempts,omitempty"`
+	GivesUp     time.Time `json:"gives_up,omitzero"`
+	Incident    string    `json:"incident,omitempty"`
+}

@@ -1,0 +1,97 @@
+package observe
+
+import "time"
+
+// Endpoint is a host and port that a process is configured to reach. It never
+// holds a user name, password, path or query.
+type Endpoint struct {
+	Scheme string `json:"scheme"`
+	Host   string `json:"host"`
+	Port   uint16 `json:"port"`
+	// Setting is the variable that names it, or empty for a client's default.
+	Setting string `json:"setting,omitempty"`
+}
+
+// Process describes a program that makes connections. A later one with the
+// same PID replaces it.
+type Process struct {
+	PID    int    `json:"pid"`
+	UID    uint32 `json:"uid"`
+	Name   string `json:"name"`
+	Cgroup string `json:"cgroup,omitempty"`
+	// Client is the name of a known client, such as "claude-code", or empty.
+	Client  string `json:"client,omitempty"`
+	Version string `json:"version,omitempty"`
+	Project string `json:"project,omitempty"`
+	// APIs are the base URLs in force. A known client always has one.
+	APIs []Endpoint `json:"apis,omitempty"`
+	// Proxies are the proxies that it is configured with.
+	Proxies []Endpoint `json:"proxies,omitempty"`
+	// Settings are the client's retry and timeout variables in force, by name.
+	Settings []Setting `json:"settings,omitempty"`
+}
+
+// Setting is one variable of a client.
+type Setting struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// Attempt is a client's own record that it sent an inference request.
+type Attempt struct {
+	PID int `json:"pid"`
+	// Sent is the client's timestamp. The observation may come seconds later.
+	Sent time.Time `json:"sent"`
+	ID   string    `json:"id"`
+	// Conversation tells a session from its subagents and its siblings.
+	Conversation string `json:"conversation"`
+	// Resends is the ID of the attempt that this one repeats, or empty.
+	Resends string `json:"resends,omitempty"`
+	// Number counts the attempts of one request from 1.
+	Number   int    `json:"number"`
+	Fallback bool   `json:"fallback,omitempty"`
+	Model    string `json:"model,omitempty"`
+	// Source is "transcript" or "log".
+	Source string `json:"source"`
+}
+
+// Result is how an attempt ended, by the client's own account.
+type Result string
+
+// The results.
+const (
+	// Answered: the client has the answer, or kept the part that came. A Failed
+	// outcome for the same attempt follows if it says that the stream broke.
+	Answered Result = "answered"
+	// Retrying: the attempt failed and the client will send it again.
+	Retrying Result = "retrying"
+	// Failed: the attempt failed and the client will not send it again.
+	Failed Result = "failed"
+	// Cancelled: the user stopped it, or the client went idle without an answer.
+	Cancelled Result = "cancelled"
+)
+
+// Trouble is the kind of failure that a client names.
+type Trouble string
+
+// The troubles. An HTTP error has a status instead.
+const (
+	TroubleDNS         Trouble = "dns"
+	TroubleCertificate Trouble = "certificate"
+	TroubleConnection  Trouble = "connection"
+	TroubleTimeout     Trouble = "timeout"
+	TroubleErrorEvent  Trouble = "error_event"
+	TroubleMalformed   Trouble = "malformed"
+)
+
+// Outcome is a client's own record of how an attempt ended. An attempt that is
+// resent may have none.
+type Outcome struct {
+	PID       int           `json:"pid"`
+	Attempt   string        `json:"attempt"`
+	Result    Result        `json:"result"`
+	Status    int           `json:"status,omitempty"`
+	Trouble   Trouble       `json:"trouble,omitempty"`
+	RetryIn   time.Duration `json:"retry_in,omitempty"`
+	RequestID string        `json:"request_id,omitempty"`
+}
