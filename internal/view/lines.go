@@ -1,0 +1,252 @@
+package view
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"streamwatch/correlate/event"
+	"streamwatch/correlate/verdict"
+	"streamwatch/internal/view/text"
+)
+
+const (
+	indent     = "          " // As wide as the time that opens a line.
+	maxNotices = 10
+)
+
+// Lines prints events as plain text. It is not safe for concurrent use.
+type Lines struct {
+	w       io.Writer
+	quiet   bool
+	buf     bytes.Buffer
+	day     string
+	stories Stories
+	notices []string
+
+	connections, requests int
+}
+
+// NewLines returns Lines that print each event's news as it comes.
+func NewLines(w io.Writer) *Lines { return &Lines{w: w} }
+
+// NewSummary returns Lines that print nothing until Summary is called.
+func NewSummary(w io.Writer) *Lines { return &Lines{w: w, quiet: true} }
+
+// Event takes the next event.
+func (l *Lines) Event(e event.Event) {
+	switch e := e.(type) {
+	case *event.Connection:
+		l.connections++
+	case *event.Request:
+		l.requests++
+	case *event.Incident:
+		l.incident(e)
+	case *event.Retry:
+		l.stories.Add(e)
+		l.head(e.Time, e.Subject, resent(e))
+	case *event.Notice:
+		note := "streamwatch: " + text.Clean(e.Text)
+		if l.quiet && len(l.notices) < maxNotices && !slices.Contains(l.notices, note) {
+			l.notices = append(l.notices, note)
+		}
+		l.stamped(e.Time, note)
+	}
+	if l.quiet {
+		l.buf.Reset()
+		l.day = ""
+	}
+	l.flush()
+}
+
+func (l *Lines) incident(in *event.Incident) {
+	story, old := l.stories.file(in)
+	told := slices.ContainsFunc(story.Incidents, func(other *event.Incident) bool {
+		return other.ID != in.ID && sameVerdict(other, in)
+	})
+	switch {
+	case old != nil && sameVerdict(old, in) && told:
+	case old != nil && sameVerdict(old, in):
+		l.news(old, in)
+	case told:
+		l.head(in.Time, in.Subject, fmt.Sprintf("attempt %d: %s again, %s", in.Attempt, Party(in.Party), text.Clean(in.Symptom)))
+	default:
+		l.block(in.Time, in)
+	}
+}
+
+// block prints an incident in full.
+func (l *Lines) block(at time.Time, in *event.Incident) {
+	l.head(at, in.Subject, text.Clean(in.Symptom))
+	l.line(Verdict(in))
+	for _, fact := range in.Evidence {
+		l.line("· " + text.Clean(fact))
+	}
+	if in.Party == verdict.Nobody && len(in.RuledOut) > 0 {
+		l.line("Ruled out: " + text.Clean(strings.Join(in.RuledOut, "; ")))
+	}
+	if note := ClientNote(in); note != "" {
+		l.line("Client: " + note)
+	}
+	l.line("Do: " + Advice(in))
+}
+
+// news prints what a revision with the same verdict adds.
+func (l *Lines) news(old, in *event.Incident) {
+	var news []string
+	if in.Certainty != old.Certainty {
+		news = append(news, Verdict(in))
+	}
+	for _, fact := range in.Evidence {
+		if !slices.ContainsFunc(old.Evidence, func(known string) bool { return sameButFigures(known, fact) }) {
+			news = append(news, "· "+text.Clean(fact))
+		}
+	}
+	if note := ClientNote(in); in.Banner && !old.Banner || in.Outlook != "" && !sameButFigures(old.Outlook, in.Outlook) {
+		news = append(news, "Client: "+note)
+	}
+	if !sameButFigures(old.Advice, in.Advice) {
+		news = append(news, "Do: "+Advice(in))
+	}
+	title := text.Clean(in.Symptom)
+	ended := in.State == event.Settled && old.State != event.Settled
+	if ended {
+		title = "over"
+		if in.Lost > 0 {
+			title += ", " + spent(in, in.Lost)
+		}
+		title += " (streamwatch why " + text.Clean(in.ID) + ")"
+	}
+	if ended || len(news) > 0 {
+		l.head(in.Time, in.Subject, title)
+	}
+	for _, s := range news {
+		l.line(s)
+	}
+}
+
+// sameButFigures reports whether two sentences differ at most in their numbers,
+// as a running count or a countdown does.
+func sameButFigures(a, b string) bool {
+	figures := func(r rune) bool { return r >= '0' && r <= '9' || r == '.' }
+	return slices.Equal(strings.FieldsFunc(a, figures), strings.FieldsFunc(b, figures))
+}
+
+// Summary prints the final state of each story, or one line if all was well.
+// Requests of one program that failed alike are told once.
+func (l *Lines) Summary() {
+	for _, note := range l.notices {
+		fmt.Fprintln(&l.buf, note)
+	}
+	stories := l.stories.All()
+	fmt.Fprintln(&l.buf, "streamwatch: "+l.tally())
+	l.day = ""
+	for i, story := range stories {
+		alike := func(other *Story) bool {
+			a, b := story.Main(), other.Main()
+			return sameVerdict(a, b) && a.Process == b.Process && a.Host == b.Host
+		}
+		if slices.ContainsFunc(stories[i+1:], alike) {
+			continue
+		}
+		l.story(story)
+		var earlier []string
+		for _, other := range stories[:i] {
+			if alike(other) {
+				earlier = append(earlier, began(other.Incidents[0]).Local().Format(time.TimeOnly))
+			}
+		}
+		if n := len(earlier); n > 0 {
+			l.line(fmt.Sprintf("The same befell %s, last at %s", text.Count(n, "earlier request"), earlier[n-1]))
+		}
+	}
+	l.flush()
+}
+
+func (l *Lines) story(s *Story) {
+	main := s.Main()
+	l.block(began(main), main)
+	told := []*event.Incident{main}
+	for _, in := range s.Incidents {
+		if !slices.ContainsFunc(told, func(other *event.Incident) bool { return sameVerdict(other, in) }) {
+			told = append(told, in)
+			l.line(fmt.Sprintf("Attempt %d: %s", in.Attempt, Verdict(in)))
+		}
+	}
+	var end []string
+	if toll := Toll(s); toll != "" {
+		end = append(end, toll)
+	}
+	if s.Retry != nil {
+		end = append(end, "the client "+resent(s.Retry))
+	}
+	if len(end) > 0 {
+		l.line("In all: " + strings.Join(end, "; "))
+	}
+}
+
+func (l *Lines) tally() string {
+	faults, pauses := 0, 0
+	for _, s := range l.stories.All() {
+		if s.Main().Party == verdict.None {
+			pauses++
+		} else {
+			faults++
+		}
+	}
+	var parts []string
+	switch {
+	case faults > 0:
+		parts = append(parts, text.Count(faults, "request")+" met trouble")
+	case pauses > 0:
+		parts = append(parts, "no fault")
+	case l.requests > 0:
+		return "all well, " + text.Count(l.requests, "request") + " and no incident"
+	case l.connections > 0:
+		return "all well, " + text.Count(l.connections, "connection") + " and no incident"
+	default:
+		return "saw no connection to an LLM API (--host NAME or --all watches others)"
+	}
+	if pauses > 0 {
+		parts = append(parts, text.Count(pauses, "healthy request")+" paused")
+	}
+	if l.stories.dropped > 0 {
+		parts = append(parts, fmt.Sprintf("%d older ones are not shown", l.stories.dropped))
+	}
+	return strings.Join(parts, "; ")
+}
+
+// began returns when an incident's trouble started.
+func began(in *event.Incident) time.Time {
+	if in.Onset.IsZero() {
+		return in.Time
+	}
+	return in.Onset
+}
+
+func (l *Lines) head(at time.Time, who event.Subject, title string) {
+	l.stamped(at, strings.TrimSpace(Who(who)+"   "+title))
+}
+
+// stamped prints a line after its time, and the date first if that has changed.
+func (l *Lines) stamped(at time.Time, s string) {
+	at = at.Local()
+	day := at.Format(time.DateOnly)
+	if l.day != "" && day != l.day {
+		fmt.Fprintln(&l.buf, day)
+	}
+	l.day = day
+	fmt.Fprintf(&l.buf, "%s  %s\n", at.Format(time.TimeOnly), s)
+}
+
+func (l *Lines) line(s string) { fmt.Fprintln(&l.buf, indent+s) }
+
+// flush writes an event's lines at once. A reader that has gone must not stop
+// the watch, so an error only drops them.
+func (l *Lines) flush() {
+	_, _ = l.buf.WriteTo(l.w)
+	l.buf.Reset()
+}

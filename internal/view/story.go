@@ -1,0 +1,130 @@
+// Package view turns events into words: the plain lines of a watch, and the
+// explanation of an incident. Its subpackages draw the live view and the report.
+package view
+
+import (
+	"slices"
+
+	"streamwatch/correlate/event"
+	"streamwatch/correlate/verdict"
+)
+
+// The limits keep a watch of months within a few megabytes. Claude Code makes
+// at most 16 attempts unless it is told never to give up.
+const (
+	maxStories  = 200
+	maxAttempts = 16
+)
+
+// Story is the failed attempts of one request.
+type Story struct {
+	ID string
+	// Incidents holds the newest revision of the first and the latest attempts,
+	// oldest first. It is never empty.
+	Incidents []*event.Incident
+	// Failures counts the incidents, also those that are no longer held.
+	Failures int
+	// Retry is the latest resend, or nil.
+	Retry *event.Retry
+
+	droppedLost event.Seconds
+}
+
+// Last returns the latest attempt.
+func (s *Story) Last() *event.Incident { return s.Incidents[len(s.Incidents)-1] }
+
+// Open reports whether the latest attempt is still being judged.
+func (s *Story) Open() bool { return s.Last().State == event.Open }
+
+// Main returns the attempt that explains the story best: the latest of those
+// that name a party at fault, else the latest.
+func (s *Story) Main() *event.Incident {
+	for _, in := range slices.Backward(s.Incidents) {
+		if in.Party != verdict.Nobody && in.Party != verdict.None {
+			return in
+		}
+	}
+	return s.Last()
+}
+
+// Lost returns the time lost over all attempts.
+func (s *Story) Lost() event.Seconds {
+	lost := s.droppedLost
+	for _, in := range s.Incidents {
+		lost += in.Lost
+	}
+	return lost
+}
+
+// add files a revision and returns the one that it replaces, or nil.
+func (s *Story) add(in *event.Incident) *event.Incident {
+	for i, old := range s.Incidents {
+		if old.ID == in.ID {
+			s.Incidents[i] = in
+			return old
+		}
+	}
+	if len(s.Incidents) == maxAttempts {
+		s.droppedLost += s.Incidents[1].Lost
+		s.Incidents = slices.Delete(s.Incidents, 1, 2)
+	}
+	s.Incidents = append(s.Incidents, in)
+	s.Failures++
+	return nil
+}
+
+// Stories gathers events into the most recent stories. The zero value is ready.
+type Stories struct {
+	list    []*Story
+	dropped int
+}
+
+// All returns the stories, oldest first.
+func (s *Stories) All() []*Story { return s.list }
+
+// Find returns the story with that ID, or nil.
+func (s *Stories) Find(id string) *Story {
+	for _, story := range slices.Backward(s.list) {
+		if story.ID == id {
+			return story
+		}
+	}
+	return nil
+}
+
+// Add files an incident or a retry, and ignores other events.
+func (s *Stories) Add(e event.Event) {
+	switch e := e.(type) {
+	case *event.Incident:
+		s.file(e)
+	case *event.Retry:
+		if story := s.Find(e.Story); story != nil {
+			story.Retry = e
+		}
+	}
+}
+
+// file returns the incident's story and the revision that it replaces, or nil.
+func (s *Stories) file(in *event.Incident) (*Story, *event.Incident) {
+	own := *in // The sender may revise its incident in place.
+	own.Evidence = slices.Clone(in.Evidence)
+	story := s.Find(StoryID(in))
+	if story == nil {
+		if len(s.list) == maxStories {
+			oldest := max(0, slices.IndexFunc(s.list, func(s *Story) bool { return !s.Open() }))
+			s.list = slices.Delete(s.list, oldest, oldest+1)
+			s.dropped++
+		}
+		story = &Story{ID: StoryID(in)}
+		s.list = append(s.list, story)
+	}
+	return story, story.add(&own)
+}
+
+// StoryID returns the ID of the incident's story, which is its own if it has none.
+func StoryID(in *event.Incident) string {
+	if in.Story == "" {
+		return in.ID
+	}
+	return in.Story
+}

@@ -1,0 +1,98 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"streamwatch/correlate/event"
+	"streamwatch/correlate/verdict"
+	"streamwatch/internal/view/text"
+)
+
+// Every function here returns text that is safe to print.
+
+// Party returns the word that opens a verdict: "FIREWALL".
+func Party(p verdict.Party) string {
+	if p == verdict.None {
+		return "NOBODY"
+	}
+	return strings.ToUpper(text.Clean(string(p)))
+}
+
+// Finding returns what follows the party: "dropped this connection (proven)".
+func Finding(in *event.Incident) string {
+	v := in.Verdict()
+	headline := v.Headline
+	if v.Cause != in.Cause { // A verdict of a later release.
+		headline = strings.ReplaceAll(string(in.Cause), "_", " ")
+	}
+	if in.Party != verdict.Nobody && in.Certainty != "" {
+		headline += " (" + string(in.Certainty) + ")"
+	}
+	return text.Clean(headline)
+}
+
+// Verdict returns the verdict in one sentence.
+func Verdict(in *event.Incident) string { return Party(in.Party) + " " + Finding(in) }
+
+// Who names the two ends: "claude (pid 4127) → api.anthropic.com".
+func Who(s event.Subject) string {
+	who := cmp.Or(s.Process, s.Client, "a client")
+	if s.PID != 0 {
+		who += fmt.Sprintf(" (pid %d)", s.PID)
+	}
+	return text.Clean(who + " → " + cmp.Or(s.Host, "an unnamed host"))
+}
+
+// Advice returns what to do.
+func Advice(in *event.Incident) string { return text.Clean(cmp.Or(in.Advice, in.Verdict().Advice)) }
+
+// ClientNote says what the client showed and what it will do, or nothing.
+func ClientNote(in *event.Incident) string {
+	var notes []string
+	if in.Banner {
+		notes = append(notes, "showed its waiting banner")
+	}
+	if in.Outlook != "" {
+		notes = append(notes, text.Clean(in.Outlook))
+	}
+	return strings.Join(notes, "; ")
+}
+
+// Toll sums a story up: "3 attempts, 66 s lost". It is empty if there is
+// nothing to say.
+func Toll(s *Story) string {
+	var parts []string
+	if s.Failures > 1 {
+		parts = append(parts, text.Count(s.Failures, "attempt"))
+	}
+	if lost := s.Lost(); lost > 0 {
+		parts = append(parts, spent(s.Main(), lost))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func spent(in *event.Incident, lost event.Seconds) string {
+	if in.Party == verdict.None {
+		return text.Duration(lost.Duration()) + " of waiting"
+	}
+	return text.Duration(lost.Duration()) + " lost"
+}
+
+func resent(r *event.Retry) string {
+	s := "resent the request"
+	if r.Fallback {
+		s += " without streaming"
+	}
+	if r.After > 0 {
+		s += " " + text.Duration(r.After.Duration()) + " later"
+	}
+	s += fmt.Sprintf(" (attempt %d", r.Attempt)
+	if r.Source == "inferred" {
+		s += ", inferred from the wire"
+	}
+	return s + ")"
+}
+
+func sameVerdict(a, b *event.Incident) bool { return a.Party == b.Party && a.Cause == b.Cause }
