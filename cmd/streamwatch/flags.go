@@ -1,0 +1,65 @@
+package main
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"streamwatch/internal/cgroup"
+	"streamwatch/internal/watch"
+)
+
+// watchFlags are shared by watch, run and serve.
+type watchFlags struct {
+	JSON       string        `name:"json" placeholder:"FILE" help:"Write events as JSON Lines; - is standard output."`
+	StallAfter time.Duration `placeholder:"20s" default:"20s" help:"Silence that counts as a stall. The path is probed after a quarter of it."`
+	Host       []string      `placeholder:"NAME" help:"Also watch connections to this name."`
+	PID        []int         `name:"pid" placeholder:"N" help:"Also watch the connections of this process."`
+	All        bool          `help:"Watch every outbound TCP connection in scope."`
+	Cgroup     string        `placeholder:"PATH" help:"Limit the scope to one cgroup."`
+	ExpectedCA string        `name:"expected-ca" placeholder:"FILE" help:"Issuers that count as the API's own, beside the public roots."`
+	Passive    bool          `help:"Send no packet."`
+	CutDead    bool          `help:"Close a connection that is proven dead while a new one works, so that the client acts at once."`
+	Record     string        `placeholder:"FILE" help:"Save the observations for replay."`
+}
+
+func (f *watchFlags) options() (watch.Options, error) {
+	o := watch.Options{StallAfter: f.StallAfter, PIDs: f.PID, All: f.All, Passive: f.Passive, CutDead: f.CutDead}
+	if f.StallAfter <= 0 {
+		return o, errors.New("--stall-after must be above zero, such as 20s")
+	}
+	if f.Passive && f.CutDead {
+		return o, errors.New("--cut-dead needs the probes that --passive forbids; drop one of them")
+	}
+	for _, host := range f.Host {
+		if host == "" || strings.ContainsAny(host, "/@ ") {
+			return o, errors.New("--host takes a bare name, such as api.example.com")
+		}
+		o.Hosts = append(o.Hosts, strings.ToLower(host))
+	}
+	for _, pid := range f.PID {
+		if pid <= 0 || errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
+			return o, fmt.Errorf("--pid %d: no such process; find its number with pgrep", pid)
+		}
+	}
+	var err error
+	if f.Cgroup != "" {
+		if o.Cgroup, err = cgroup.Find(f.Cgroup); err != nil {
+			return o, fmt.Errorf("--cgroup %s: %w", f.Cgroup, err)
+		}
+	}
+	if f.ExpectedCA != "" {
+		if o.ExpectedCA, err = os.ReadFile(f.ExpectedCA); err != nil {
+			return o, fmt.Errorf("--expected-ca: %w", err)
+		}
+		if !x509.NewCertPool().AppendCertsFromPEM(o.ExpectedCA) {
+			return o, fmt.Errorf("--expected-ca: %s holds no PEM certificate; convert it with `openssl x509 -inform der`", f.ExpectedCA)
+		}
+	}
+	return o, nil
+}

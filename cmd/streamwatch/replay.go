@@ -1,0 +1,47 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/alecthomas/kong"
+
+	"streamwatch/internal/view"
+	"streamwatch/internal/watch"
+)
+
+func init() {
+	commands = append(commands, kong.DynamicCommand("replay", "Give the verdicts of a file made with --record.", "", &replayCommand{}))
+}
+
+type replayCommand struct {
+	File string `arg:"" help:"The recording; - is standard input."`
+	JSON string `name:"json" placeholder:"FILE" help:"Write events as JSON Lines; - is standard output."`
+}
+
+func (c *replayCommand) Run() error {
+	recording := os.Stdin
+	if c.File != "-" {
+		var err error
+		if recording, err = os.Open(c.File); err != nil {
+			return fmt.Errorf("%w; give a file made with --record", err)
+		}
+		defer recording.Close()
+	}
+	in, _ := recording.Stat()
+	if target, err := os.Stat(c.JSON); err == nil && os.SameFile(in, target) {
+		return errors.New("--json would overwrite the recording; give it another file")
+	}
+	out, err := openOutputs(c.JSON, "")
+	if err != nil {
+		return err
+	}
+	lines := view.NewLines(textOutput(c.JSON))
+	out.add(lines.Event)
+	if err := watch.Replay(recording, out.emit); err != nil {
+		return errors.Join(fmt.Errorf("%s: %w", c.File, err), out.close())
+	}
+	lines.Summary()
+	return out.close()
+}
