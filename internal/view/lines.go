@@ -156,7 +156,7 @@ func (l *Lines) Summary() {
 		var earlier []string
 		for _, other := range stories[:i] {
 			if alike(other) {
-				earlier = append(earlier, began(other.Incidents[0]).Local().Format(time.TimeOnly))
+				earlier = append(earlier, Began(other.Incidents[0]).Local().Format(time.TimeOnly))
 			}
 		}
 		if n := len(earlier); n > 0 {
@@ -168,7 +168,7 @@ func (l *Lines) Summary() {
 
 func (l *Lines) story(s *Story) {
 	main := s.Main()
-	l.block(began(main), main)
+	l.block(Began(main), main)
 	told := []*event.Incident{main}
 	for _, in := range s.Incidents {
 		if !slices.ContainsFunc(told, func(other *event.Incident) bool { return sameVerdict(other, in) }) {
@@ -217,14 +217,6 @@ func (l *Lines) tally() string {
 		parts = append(parts, fmt.Sprintf("%d older ones are not shown", l.stories.dropped))
 	}
 	return strings.Join(parts, "; ")
-}
-
-// began returns when an incident's trouble started.
-func began(in *event.Incident) time.Time {
-	if in.Onset.IsZero() {
-		return in.Time
-	}
-	return in.Onset
 }
 
 func (l *Lines) head(at time.Time, who event.Subject, title string) {

@@ -3,7 +3,9 @@
 package view
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
 	"streamwatch/correlate/event"
 	"streamwatch/correlate/verdict"
@@ -45,6 +47,14 @@ func (s *Story) Main() *event.Incident {
 		}
 	}
 	return s.Last()
+}
+
+// Current returns the attempt that is still being judged, else the main one.
+func (s *Story) Current() *event.Incident {
+	if s.Open() {
+		return s.Last()
+	}
+	return s.Main()
 }
 
 // Lost returns the time lost over all attempts.
@@ -127,4 +137,37 @@ func StoryID(in *event.Incident) string {
 		return in.ID
 	}
 	return in.Story
+}
+
+// Began returns when an incident's trouble started.
+func Began(in *event.Incident) time.Time {
+	if in.Onset.IsZero() {
+		return in.Time
+	}
+	return in.Onset
+}
+
+// Gather returns the stories of some incidents, oldest first.
+func Gather(incidents []*event.Incident) []*Story {
+	var s Stories
+	byOnset := func(a, b *event.Incident) int { return Began(a).Compare(Began(b)) }
+	for _, in := range slices.SortedStableFunc(slices.Values(incidents), byOnset) {
+		s.file(in)
+	}
+	return s.list
+}
+
+// ByUrgency orders stories for a reader: open faults, then open pauses, then
+// those that are over, and the newest first among equals.
+func ByUrgency(a, b *Story) int {
+	rank := func(s *Story) int {
+		switch {
+		case !s.Open():
+			return 2
+		case s.Last().Party == verdict.None:
+			return 1
+		}
+		return 0
+	}
+	return cmp.Or(rank(a)-rank(b), Began(b.Last()).Compare(Began(a.Last())))
 }

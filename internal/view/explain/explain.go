@@ -1,0 +1,89 @@
+// Package explain lays a story out for a terminal. Its lines carry colours;
+// write them with lipgloss, which drops what the output cannot show.
+package explain
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"streamwatch/correlate/event"
+	"streamwatch/internal/view"
+	"streamwatch/internal/view/text"
+)
+
+// Story explains one attempt of a story in full, and lists the others.
+func Story(s *view.Story, in *event.Incident, width int) []string {
+	lines := Hang("", Verdict(in), width)
+	lines = append(lines, Hang("", view.Who(in.Subject)+": "+text.Clean(in.Symptom), width)...)
+	lines = append(lines, Hang("", Faint.Render(particulars(s, in)), width)...)
+	section := func(title string, body []string) {
+		if len(body) > 0 {
+			lines = append(append(lines, "", Bold.Render(title)), body...)
+		}
+	}
+	section("Path", Path(in.Path, width))
+	section("Timeline", timeline(in, width))
+	section("Attempts", attempts(s, width))
+	section("Evidence", bullets(in.Evidence, width))
+	section("Ruled out", bullets(in.RuledOut, width))
+	if note := view.ClientNote(in); note != "" {
+		section("The client", Hang("  ", note, width))
+	}
+	if v := in.Verdict(); v.Cause == in.Cause {
+		section("What it means", Hang("  ", v.Meaning, width))
+	}
+	section("What to do", Hang("  ", view.Advice(in), width))
+	return lines
+}
+
+// Brief gives an incident's evidence and advice, to follow its verdict.
+func Brief(in *event.Incident, width int) (evidence, advice []string) {
+	if note := view.ClientNote(in); note != "" {
+		advice = Hang("  "+Bold.Render("Client: "), note, width)
+	}
+	return bullets(in.Evidence, width), append(advice, Hang("  "+Bold.Render("Do: "), view.Advice(in), width)...)
+}
+
+func particulars(s *view.Story, in *event.Incident) string {
+	parts := []string{view.Began(in).Local().Format(time.DateTime)}
+	if in.State == event.Open {
+		parts = append(parts, "still going on")
+	}
+	if toll := view.Toll(s); toll != "" {
+		parts = append(parts, toll)
+	}
+	if in.Project != "" {
+		parts = append(parts, in.Project)
+	}
+	if in.ID != "" {
+		parts = append(parts, "incident "+in.ID)
+	}
+	if in.RequestID != "" {
+		parts = append(parts, "request "+in.RequestID)
+	}
+	return text.Clean(strings.Join(parts, " · "))
+}
+
+func bullets(items []string, width int) []string {
+	var lines []string
+	for _, item := range items {
+		lines = append(lines, Hang("  · ", text.Clean(item), width)...)
+	}
+	return lines
+}
+
+func attempts(s *view.Story, width int) []string {
+	if len(s.Incidents) < 2 {
+		return nil
+	}
+	var lines []string
+	for _, in := range s.Incidents {
+		lead := fmt.Sprintf("  %2d  %s  ", in.Attempt, view.Began(in).Local().Format(time.TimeOnly))
+		lines = append(lines, Hang(lead, Verdict(in)+": "+text.Clean(in.Symptom), width)...)
+	}
+	if hidden := s.Failures - len(s.Incidents); hidden > 0 {
+		lines = append(lines, Faint.Render(fmt.Sprintf("      and %d more", hidden)))
+	}
+	return lines
+}

@@ -1,0 +1,92 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/charmbracelet/x/ansi"
+
+	"streamwatch/correlate/event"
+	"streamwatch/internal/view"
+	"streamwatch/internal/view/text"
+)
+
+const (
+	// inFull is how many stalls are explained at once. An outage stalls every
+	// stream, and the rest are listed.
+	inFull = 3
+	listed = 8
+	// fresh is how long a status line still mentions an incident that is over.
+	fresh = 5 * time.Minute
+)
+
+// Now explains what is stalled now, else the latest story, and lists the others.
+// The stories come oldest first.
+func Now(stories []*view.Story, now time.Time, width int) []string {
+	if len(stories) == 0 {
+		return Hang("", "Nothing is stalled now, and no incident is on record.", width)
+	}
+	stories = byUrgency(stories)
+	var lines []string
+	if !stories[0].Open() {
+		lines = Hang("", "Nothing is stalled now. The latest incident was "+ago(stories[0], now)+":", width)
+		lines = append(lines, "")
+	}
+	n := 0
+	for ; n == 0 || n < min(inFull, len(stories)) && stories[n].Open(); n++ {
+		if n > 0 {
+			lines = append(lines, "", "")
+		}
+		lines = append(lines, Story(stories[n], stories[n].Current(), width)...)
+	}
+	if others := stories[n:]; len(others) > 0 {
+		lines = append(lines, "", Bold.Render("Other incidents")+Faint.Render(" (streamwatch why ID)"))
+		for _, s := range others[:min(listed, len(others))] {
+			in := s.Current()
+			line := fmt.Sprintf("  %s  %-10s  %s  %s", text.Clean(in.ID), ago(s, now), Verdict(in), Faint.Render(view.Who(in.Subject)))
+			lines = append(lines, ansi.Truncate(line, width, "…"))
+		}
+	}
+	return lines
+}
+
+// StatusLine says in one plain line what is wrong now or was just now. It is
+// empty if all is well.
+func StatusLine(stories []*view.Story, now time.Time) string {
+	if len(stories) == 0 {
+		return ""
+	}
+	stories = byUrgency(stories)
+	s := stories[0]
+	in := s.Current()
+	if !s.Open() {
+		if now.Sub(s.Last().Time) > fresh {
+			return ""
+		}
+		return view.Verdict(in) + " · " + ago(s, now)
+	}
+	line := view.Verdict(in) + " · " + text.Duration(max(0, now.Sub(view.Began(in))).Round(time.Second))
+	if in.Attempt > 1 {
+		line += fmt.Sprintf(" · attempt %d", in.Attempt)
+	}
+	if more := len(slices.DeleteFunc(stories[1:], func(s *view.Story) bool { return !s.Open() })); more > 0 {
+		line += fmt.Sprintf(" · %d more", more)
+	}
+	return line
+}
+
+func byUrgency(stories []*view.Story) []*view.Story {
+	return slices.SortedStableFunc(slices.Values(stories), view.ByUrgency)
+}
+
+func ago(s *view.Story, now time.Time) string {
+	if s.Last().State == event.Open {
+		return "now"
+	}
+	d := max(time.Second, now.Sub(view.Began(s.Last()))).Round(time.Second)
+	if d >= 2*time.Minute && d <= 15*time.Minute {
+		return fmt.Sprintf("%.0f min ago", d.Minutes())
+	}
+	return text.Duration(d) + " ago"
+}
