@@ -23,6 +23,11 @@ type Process struct {
 	Client  string `json:"client,omitempty"`
 	Version string `json:"version,omitempty"`
 	Project string `json:"project,omitempty"`
+	// Headless is true of a known client that runs without a user interface.
+	Headless bool `json:"headless,omitempty"`
+	// OneRequest is true of a program that ends with its one answer, so that its
+	// connection is never idle.
+	OneRequest bool `json:"one_request,omitempty"`
 	// APIs are the base URLs in force. A known client always has one.
 	APIs []Endpoint `json:"apis,omitempty"`
 	// Proxies are the proxies that it is configured with.

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: (MIT OR GPL-2.0-only)
+// Folds the records of a connection into turns of request and reply.
+#pragma once
+#include "packet.h"
+#include "report.h"
+
+// HTTP/2's PING, WINDOW_UPDATE and RST_STREAM fit, also two together; so does
+// "100 Continue". The smallest event of a stream, a ping, does not.
+#define CONTROL_SIZE 34
+
+// Records closer than this were written together.
+#define BURST_GAP 20000000
+
+static __always_inline void begin_exchange(struct flow *f, u64 now)
+{
+	struct exchange *x = &f->exchange;
+	u32 number = x->number;
+
+	report(f, KIND_TURN);
+	__builtin_memset(x, 0, sizeof(*x));
+	x->number = number + 1;
+	x->start = now;
+}
+
+// on_request notes that the client sends size bytes, of a new turn if the last had a reply.
+static __always_inline void on_request(struct flow *f, u32 size, u64 now)
+{
+	struct exchange *x = &f->exchange;
+	if (!x->start || x->first)
+		begin_exchange(f, now);
+	x->up += size;
+	x->sent = now;
+	x->acked = 0;
+}
+
+static __always_inline void on_control(struct flow *f, u32 size, u64 now)
+{
+	struct exchange *x = &f->exchange;
+	x->control = now;
+	x->control_size = size;
+	x->controls++;
+}
+
+// on_reply notes a record of the server. A late one filled a hole: it is not the newest.
+static __always_inline void on_reply(struct flow *f, u32 size, bool late)
+{
+	struct exchange *x = &f->exchange;
+	u16 clamped = size > 0xffff ? 0xffff : size;
+	u64 n = x->records++;
+
+	barrier_var(n);
+	if (n < HEAD_RECORDS)
+		x->head[n] = clamped;
+	x->down += size;
+	if (!x->acked && x->early < HEAD_RECORDS)
+		x->early++;
+	if (late)
+		return;
+	for (int i = TAIL_RECORDS - 1; i > 0; i--)
+		x->tail[i] = x->tail[i - 1];
+	x->tail[0] = clamped;
+}
+
+// on_reply_segment times the reply, and says whether it resumed after a gap.
+static __always_inline bool on_reply_segment(struct flow *f, u32 size, u64 now)
+{
+	struct exchange *x = &f->exchange;
+	u64 before = x->last ? x->last : x->sent;
+	u64 gap = before && now > before ? now - before : 0;
+
+	if (!x->first || gap >= BURST_GAP) {
+		x->bursts++;
+		x->burst_bytes = 0;
+		x->gap = gap;
+	}
+	if (!x->first)
+		x->first = now;
+	else if (gap > x->longest_gap)
+		x->longest_gap = gap;
+	x->burst_bytes += size;
+	x->last = now;
+	return gap >= report_gap;
+}
