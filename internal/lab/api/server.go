@@ -123,6 +123,10 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
+	if r.Method == http.MethodGet {
+		// Claude Code asks again for an organisation's policy unless it hears that there is none.
+		w.WriteHeader(http.StatusNotFound)
+	}
 	_, _ = io.WriteString(w, "{}")
 }
 

@@ -1,0 +1,84 @@
+package lab
+
+import (
+	"cmp"
+	_ "embed"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Call says what a simple client does: it posts a streaming request to the
+// Messages API, prints the answer, and fails unless that is complete. All of
+// them obey HTTPS_PROXY.
+type Call struct {
+	// BaseURL defaults to the provider's.
+	BaseURL string
+	HTTP2   bool
+	// Size is the request's length in bytes, 50 kB by default.
+	Size int
+	// Retries is how often a failed request is sent again.
+	Retries int
+	// Timeout limits each attempt.
+	Timeout time.Duration
+	// Turns is the number of requests, each longer than the last, on a pooled
+	// connection. Idle follows each; curl can idle only between them.
+	Turns int
+	Idle  time.Duration
+}
+
+// Client returns the command line that makes a call.
+type Client func(*Lab, Call) []string
+
+// bodies writes the request of each turn to a file.
+func (l *Lab) bodies(c Call) (url string, files []string) {
+	for turn := range max(c.Turns, 1) {
+		const frame = `{"model":"claude-sonnet-4-5","max_tokens":1024,"stream":true,"messages":[{"role":"user","content":"%s"}]}`
+		size := max(cmp.Or(c.Size, 50_000)+1500*turn-len(frame)+2, 1)
+		files = append(files, l.File("request.json", fmt.Sprintf(frame, strings.Repeat("say hi ", size/7+1)[:size])))
+	}
+	return cmp.Or(c.BaseURL, "https://"+APIHost) + "/v1/messages", files
+}
+
+// Curl is curl. It cannot tell a complete answer from one that ends early in good order.
+func Curl(l *Lab, c Call) []string {
+	url, files := l.bodies(c)
+	version := "--http1.1"
+	if c.HTTP2 {
+		version = "--http2"
+	}
+	argv := []string{"curl"}
+	if c.Idle > 0 {
+		argv = append(argv, "--rate", fmt.Sprintf("%d/h", time.Hour/c.Idle))
+	}
+	for _, file := range files {
+		argv = append(argv, "-sSN", "--fail", version, "--max-time", fmt.Sprint(c.Timeout.Seconds()),
+			"--retry", strconv.Itoa(c.Retries), "--retry-all-errors", "--retry-delay", "1",
+			"-H", "Content-Type: application/json", "-H", "X-Api-Key: "+APIKey, "-H", "Expect:",
+			"--data-binary", "@"+file, url, "--next")
+	}
+	return argv[:len(argv)-1]
+}
+
+//go:embed client.mjs
+var nodeClient string
+
+// Node is Node's own http, https and http2 modules.
+func Node(l *Lab, c Call) []string {
+	return append([]string{"node", l.File("client.mjs", nodeClient)}, l.arguments(c)...)
+}
+
+// Go is net/http.
+func Go(l *Lab, c Call) []string {
+	return append([]string{Build(l.t, "streamwatch/internal/lab/goclient")}, l.arguments(c)...)
+}
+
+func (l *Lab) arguments(c Call) []string {
+	url, files := l.bodies(c)
+	return slices.Concat([]string{
+		fmt.Sprint("--http2=", c.HTTP2), fmt.Sprint("--retries=", c.Retries),
+		fmt.Sprint("--timeout=", c.Timeout.Milliseconds()), fmt.Sprint("--idle=", c.Idle.Milliseconds()), url,
+	}, files)
+}
