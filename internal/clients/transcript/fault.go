@@ -1,0 +1,57 @@
+package transcript
+
+import (
+	"bytes"
+	"regexp"
+	"strconv"
+	"sync"
+
+	"streamwatch/correlate/observe"
+)
+
+// troubleWords are tried in order against the client's codes and then its message.
+var troubleWords = []struct {
+	trouble observe.Trouble
+	words   []string
+}{
+	{observe.TroubleDNS, []string{"eai_", "enotfound", "dns"}},
+	{observe.TroubleCertificate, []string{"cert", "tls_untrusted", "unable_to_verify", "self_signed"}},
+	{observe.TroubleTimeout, []string{"timeout", "timed out", "timedout", "connectionidle", "noresponse", "no_response", "no response", "watchdog", "stopped arriving"}},
+	{observe.TroubleMalformed, []string{"unexpected_response", "malformed"}},
+	{observe.TroubleErrorEvent, []string{"server_error", "overloaded", "server error"}},
+	{observe.TroubleConnection, []string{"conn", "socket", "epipe", "unreach", "fetch failed", "terminated"}},
+}
+
+// TroubleIn returns the kind of failure that a client's error code or message names, if any.
+func TroubleIn(text []byte) observe.Trouble {
+	text = bytes.ToLower(text[:min(len(text), 512)])
+	for _, row := range troubleWords {
+		for _, word := range row.words {
+			if bytes.Contains(text, []byte(word)) {
+				return row.trouble
+			}
+		}
+	}
+	return ""
+}
+
+var statusInText = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^API Error:? \(?(?:Repeated )?([45]\d\d)\b`)
+})
+
+// describe returns the HTTP status of a fault, or else its kind.
+func (f *fault) describe() (int, observe.Trouble) {
+	if f.status >= 300 && f.status < 1000 {
+		return f.status, ""
+	}
+	if m := statusInText().FindSubmatch(f.text); m != nil {
+		status, _ := strconv.Atoi(string(m[1]))
+		return status, ""
+	}
+	for _, text := range [][]byte{f.code, f.name, f.cut, f.text} {
+		if trouble := TroubleIn(text); trouble != "" {
+			return 0, trouble
+		}
+	}
+	return 0, ""
+}
