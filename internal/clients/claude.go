@@ -3,10 +3,15 @@ package clients
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
+	"net/url"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/net/http/httpproxy"
 
 	"streamwatch/correlate/observe"
 )
@@ -87,6 +92,23 @@ func (s *Settings) Proxy() (Value, bool) {
 	return Value{}, false
 }
 
+// ProxyFor returns the proxy through which the client reaches target, and the
+// variable that names it. It is nil if there is none or NO_PROXY exempts target.
+func (s *Settings) ProxyFor(target *url.URL) (*url.URL, Value, error) {
+	value, ok := s.Proxy()
+	if !ok {
+		return nil, value, nil
+	}
+	proxy, err := ParseURL(value.Text, "http")
+	if err != nil {
+		return nil, value, fmt.Errorf("%s: %w", value.Name, err)
+	}
+	exempt := strings.Join(strings.Fields(cmp.Or(s.Get("no_proxy"), s.Get("NO_PROXY"))), ",")
+	config := httpproxy.Config{HTTPProxy: proxy.String(), HTTPSProxy: proxy.String(), NoProxy: exempt}
+	proxy, err = config.ProxyFunc()(target)
+	return proxy, value, err
+}
+
 // Retry returns those of RetryVariables that are set.
 func (s *Settings) Retry() []observe.Setting {
 	var set []observe.Setting
@@ -103,7 +125,12 @@ func describeClaude(p *process, out *observe.Process) {
 	out.APIs = []observe.Endpoint{s.API()}
 	out.Proxies = proxiesIn(s.Environ())
 	out.Settings = s.Retry()
-	if state, ok := ownSession(p); ok && len(state.Version) <= 4*maxValue {
+	state, ok := ownSession(p)
+	out.Headless = strings.HasPrefix(cmp.Or(state.Entrypoint, getenv(p.Environ, "CLAUDE_CODE_ENTRYPOINT")), "sdk") ||
+		slices.ContainsFunc(p.Args, func(arg string) bool {
+			return arg == "-p" || arg == "--print" || strings.HasPrefix(arg, "--output-format")
+		})
+	if ok && len(state.Version) <= 4*maxValue {
 		out.Version = state.Version
 	} else if name := filepath.Base(link(p.PID, "exe")); isVersion(name) {
 		out.Version = name
@@ -117,6 +144,7 @@ type session struct {
 	ProcStart       string `json:"procStart"`
 	StartedAt       int64  `json:"startedAt"`
 	Version         string `json:"version"`
+	Entrypoint      string `json:"entrypoint"`
 	Status          string `json:"status"`
 	StatusUpdatedAt int64  `json:"statusUpdatedAt"`
 }
