@@ -1,0 +1,189 @@
+// Package dial reaches an API the way a client's environment says to: directly
+// or through an HTTP or SOCKS proxy, and with the CAs that it adds.
+package dial
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"golang.org/x/net/proxy"
+)
+
+const (
+	// connectTimeout covers four lost SYNs and a slow resolver.
+	connectTimeout = 15 * time.Second
+	// handshakeTimeout covers a tunnel or a TLS handshake on a lossy link.
+	handshakeTimeout = 20 * time.Second
+	// maxProxyReply bounds the head of a proxy's answer to CONNECT.
+	maxProxyReply = 64 << 10
+)
+
+// Dialer opens connections. Its zero value dials directly and trusts the system's CAs.
+type Dialer struct {
+	// Proxy is an http, https, socks5 or socks5h URL, or nil. It may hold a password.
+	Proxy *url.URL
+	// TLS holds the roots and the client's certificate, or is nil.
+	TLS *tls.Config
+}
+
+// ProxyError is a failure of the proxy, as opposed to one of the API behind it.
+type ProxyError struct {
+	// Proxy is the proxy's host and port.
+	Proxy string
+	// Reached is false if no connection to the proxy came about.
+	Reached bool
+	// Status is the answer to CONNECT, or zero.
+	Status int
+	Err    error
+}
+
+func (e *ProxyError) Error() string { return fmt.Sprintf("proxy %s: %v", e.Proxy, e.Err) }
+func (e *ProxyError) Unwrap() error { return e.Err }
+
+// Address returns the host and port of a URL, with the scheme's port if it has none.
+func Address(u *url.URL) string {
+	port := u.Port()
+	if port == "" {
+		port = map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}[u.Scheme]
+	}
+	return net.JoinHostPort(u.Hostname(), port)
+}
+
+// DialContext connects to addr, through the proxy if there is one. The proxy
+// resolves the name. A failure of the proxy is a *ProxyError.
+func (d *Dialer) DialContext(ctx context.Context, network, addr string) (net.Conn, error) {
+	if d.Proxy == nil {
+		return direct(ctx, network, addr)
+	}
+	conn, err := d.dialProxy(ctx, network, Address(d.Proxy))
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	tunnel, status, err := d.tunnel(ctx, conn, addr)
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		conn.Close()
+		return nil, &ProxyError{Proxy: Address(d.Proxy), Reached: true, Status: status, Err: err}
+	}
+	return tunnel, nil
+}
+
+func direct(ctx context.Context, network, addr string) (net.Conn, error) {
+	return (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, network, addr)
+}
+
+func (d *Dialer) dialProxy(ctx context.Context, network, addr string) (net.Conn, error) {
+	conn, err := direct(ctx, network, addr)
+	if err != nil {
+		return nil, &ProxyError{Proxy: addr, Err: err}
+	}
+	return conn, nil
+}
+
+func (d *Dialer) socks() bool { return d.Proxy.Scheme == "socks5" || d.Proxy.Scheme == "socks5h" }
+
+// opened hands the SOCKS library a connection that is already made.
+type opened struct{ conn net.Conn }
+
+func (o opened) Dial(string, string) (net.Conn, error) { return o.conn, nil }
+
+func (d *Dialer) tunnel(ctx context.Context, conn net.Conn, addr string) (_ net.Conn, status int, _ error) {
+	if d.socks() {
+		socks, err := proxy.FromURL(d.Proxy, opened{conn})
+		if err == nil {
+			_, err = socks.Dial("tcp", addr)
+		}
+		return conn, 0, err
+	}
+	if d.Proxy.Scheme == "https" {
+		secure, err := d.handshake(ctx, conn, d.Proxy.Hostname())
+		if err != nil {
+			return nil, 0, err
+		}
+		conn = secure
+	}
+	req := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: addr}, Host: addr, Header: http.Header{}}
+	if user := d.Proxy.User; user != nil {
+		password, _ := user.Password()
+		req.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
+	}
+	if err := req.Write(conn); err != nil {
+		return nil, 0, err
+	}
+	// In TLS and HTTP the client speaks first, so the reader swallows nothing of the tunnel.
+	resp, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxProxyReply)), req)
+	if err != nil {
+		return nil, 0, err
+	}
+	if resp.StatusCode/100 != 2 {
+		return nil, resp.StatusCode, fmt.Errorf("CONNECT answered with status %d", resp.StatusCode)
+	}
+	return conn, 0, nil
+}
+
+func (d *Dialer) handshake(ctx context.Context, conn net.Conn, name string) (net.Conn, error) {
+	config := &tls.Config{}
+	if d.TLS != nil {
+		config = d.TLS.Clone()
+	}
+	config.ServerName = name
+	secure := tls.Client(conn, config)
+	return secure, secure.HandshakeContext(ctx)
+}
+
+// forwards reports whether requests for target go to the proxy whole. Proxies
+// commonly allow CONNECT to port 443 only.
+func (d *Dialer) forwards(target *url.URL) bool {
+	return d.Proxy != nil && !d.socks() && target.Scheme == "http"
+}
+
+// Open makes the connection that a request to target would use, TLS included.
+func (d *Dialer) Open(ctx context.Context, target *url.URL) (net.Conn, error) {
+	if d.forwards(target) {
+		return d.dialProxy(ctx, "tcp", Address(d.Proxy))
+	}
+	conn, err := d.DialContext(ctx, "tcp", Address(target))
+	if err != nil || target.Scheme != "https" {
+		return conn, err
+	}
+	secure, err := d.handshake(ctx, conn, target.Hostname())
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return secure, nil
+}
+
+// Transport returns a transport to target that changes no body. It speaks
+// HTTP/1.1 only: with a connection to each request, the state of a connection
+// says something about that request, and one that dies takes no other with it.
+func (d *Dialer) Transport(target *url.URL) *http.Transport {
+	t := &http.Transport{
+		DialContext:         d.DialContext,
+		TLSClientConfig:     d.TLS.Clone(),
+		TLSHandshakeTimeout: handshakeTimeout,
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: 256,
+		// Shorter than the idle timers of most servers and NATs.
+		IdleConnTimeout: 50 * time.Second,
+		Protocols:       new(http.Protocols),
+	}
+	t.Protocols.SetHTTP1(true)
+	if d.forwards(target) {
+		t.Proxy, t.DialContext = http.ProxyURL(d.Proxy), d.dialProxy
+	}
+	return t
+}
