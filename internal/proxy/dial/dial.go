@@ -7,11 +7,13 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
+	"syscall"
 	"time"
 
 	"golang.org/x/net/proxy"
@@ -32,6 +34,8 @@ type Dialer struct {
 	Proxy *url.URL
 	// TLS holds the roots and the client's certificate, or is nil.
 	TLS *tls.Config
+	// Base opens the TCP connection to the API or the proxy. It may be nil.
+	Base func(ctx context.Context, network, addr string) (net.Conn, error)
 }
 
 // ProxyError is a failure of the proxy, as opposed to one of the API behind it.
@@ -42,7 +46,9 @@ type ProxyError struct {
 	Reached bool
 	// Status is the answer to CONNECT, or zero.
 	Status int
-	Err    error
+	// Refused is true if the proxy answered, in HTTP or SOCKS, and said no.
+	Refused bool
+	Err     error
 }
 
 func (e *ProxyError) Error() string { return fmt.Sprintf("proxy %s: %v", e.Proxy, e.Err) }
@@ -61,7 +67,7 @@ func Address(u *url.URL) string {
 // resolves the name. A failure of the proxy is a *ProxyError.
 func (d *Dialer) DialContext(ctx context.Context, network, addr string) (net.Conn, error) {
 	if d.Proxy == nil {
-		return direct(ctx, network, addr)
+		return d.direct(ctx, network, addr)
 	}
 	conn, err := d.dialProxy(ctx, network, Address(d.Proxy))
 	if err != nil {
@@ -76,17 +82,26 @@ func (d *Dialer) DialContext(ctx context.Context, network, addr string) (net.Con
 	}
 	if err != nil {
 		conn.Close()
-		return nil, &ProxyError{Proxy: Address(d.Proxy), Reached: true, Status: status, Err: err}
+		refused := status != 0 || d.socks() && ctx.Err() == nil && !hungUp(err)
+		return nil, &ProxyError{Proxy: Address(d.Proxy), Reached: true, Status: status, Refused: refused, Err: err}
 	}
 	return tunnel, nil
 }
 
-func direct(ctx context.Context, network, addr string) (net.Conn, error) {
+func (d *Dialer) direct(ctx context.Context, network, addr string) (net.Conn, error) {
+	if d.Base != nil {
+		return d.Base(ctx, network, addr)
+	}
 	return (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, network, addr)
 }
 
+func hungUp(err error) bool {
+	var errno syscall.Errno
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.As(err, &errno)
+}
+
 func (d *Dialer) dialProxy(ctx context.Context, network, addr string) (net.Conn, error) {
-	conn, err := direct(ctx, network, addr)
+	conn, err := d.direct(ctx, network, addr)
 	if err != nil {
 		return nil, &ProxyError{Proxy: addr, Err: err}
 	}
