@@ -28,6 +28,8 @@ type Hello struct {
 	Large bool
 	// ExpectedCA holds the PEM certificates of issuers that count as the host's own.
 	ExpectedCA []byte
+	// Certificates are offered to a server that asks for the client's.
+	Certificates []tls.Certificate
 }
 
 // Ending is how a try ended.
@@ -108,6 +110,7 @@ func (h Hello) config() *tls.Config {
 	c := &tls.Config{
 		// The point is to see the certificate, whoever made it; judge verifies it.
 		InsecureSkipVerify: true,
+		Certificates:       h.Certificates,
 		NextProtos:         []string{"http/1.1"},
 		CurvePreferences:   []tls.CurveID{tls.X25519, tls.CurveP256, tls.CurveP384},
 	}
