@@ -1,5 +1,5 @@
 // Package explain lays a story out for a terminal. Its lines carry colours;
-// write them with lipgloss, which drops what the output cannot show.
+// a Printer drops what the output cannot show.
 package explain
 
 import (

@@ -1,0 +1,78 @@
+package check
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"streamwatch/internal/clients"
+	"streamwatch/internal/proxy/dial"
+)
+
+// Target is where a client sends its requests.
+type Target struct {
+	// Base is the base URL, and Via the proxy on the way to it, or nil.
+	Base, Via *url.URL
+	// BaseSource and ViaSource say where each is set: "from HTTPS_PROXY in the shell".
+	BaseSource, ViaSource string
+	// Provider is true if Base is a provider's own host, and no relay.
+	Provider bool
+	// TLS holds the issuers that the client trusts, and its own certificate.
+	TLS *tls.Config
+}
+
+// TargetOf returns the way to base, or to the client's own base URL if base is
+// empty, under the client's settings.
+func TargetOf(base string, settings *clients.Settings) (Target, error) {
+	t := Target{BaseSource: "from the command line"}
+	if base == "" {
+		value := settings.BaseURL()
+		base, t.BaseSource = value.Text, source(value)
+	}
+	var err error
+	t.Base, err = clients.ParseURL(base, "https")
+	endpoint, ok := clients.ParseEndpoint("", base, "https")
+	if err != nil || !ok || t.Base.Scheme != "https" && t.Base.Scheme != "http" {
+		return t, fmt.Errorf("the URL %s is not of the form https://host[:port][/path]", t.BaseSource)
+	}
+	t.Base.Host = strings.Replace(t.Base.Host, t.Base.Hostname(), endpoint.Host, 1)
+	t.Provider = provider(endpoint.Host)
+
+	via, value, err := settings.ProxyFor(t.Base)
+	if err != nil {
+		return t, err
+	}
+	// The settings have chosen the proxy. The dialer checks it, and loads the CAs.
+	d, err := dial.FromEnv(t.Base, func(name string) string {
+		switch {
+		case !strings.HasSuffix(strings.ToUpper(name), "_PROXY"):
+			return settings.Get(name)
+		case via != nil && name == strings.ToUpper(t.Base.Scheme)+"_PROXY":
+			return via.String()
+		}
+		return ""
+	})
+	if err != nil {
+		return t, err
+	}
+	t.Via, t.ViaSource, t.TLS = d.Proxy, source(value), d.TLS
+	if t.Via != nil {
+		if _, ok := clients.ParseEndpoint(value.Name, value.Text, "http"); !ok {
+			return t, fmt.Errorf("the proxy %s is not of the form http://[user:password@]host:port", t.ViaSource)
+		}
+	}
+	return t, nil
+}
+
+func source(v clients.Value) string {
+	switch {
+	case v.Scope == "":
+		return "Claude Code's default"
+	case v.Path == "":
+		return "from " + v.Name + " in the shell"
+	}
+	return "from " + v.Name + " in " + v.Path
+}
+
+func provider(host string) bool { return strings.HasSuffix(host, ".anthropic.com") }
