@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"streamwatch/correlate/verdict"
+	"streamwatch/internal/view/text"
 )
 
 // symmetric is the longest path that is trusted to be as long back as forth.
@@ -88,7 +89,7 @@ func (c *checker) whoRefuses(ctx context.Context, a attempt, udp []hop) finding 
 			return likely(verdict.ConnectBlocked, fmt.Sprintf("by its TTL the reset comes from %s, and the server is at least %d hops away", nameOf(c.hops, c.hops[back]), n))
 		}
 	}
-	return likely(verdict.Refused, fmt.Sprintf("the reset comes from the end of the path, %d hops away", n))
+	return likely(verdict.Refused, "the reset comes from the end of the path, "+text.Count(n, "hop")+" away")
 }
 
 func final(hops []hop) hop {
@@ -109,6 +110,9 @@ func nameOf(hops []hop, h hop) string {
 func reaches(hops []hop) string {
 	if len(hops) == 0 {
 		return "gets no reply at all"
+	}
+	if final(hops).reply == closedPort {
+		return "is answered by " + nameOf(hops, final(hops))
 	}
 	return "gets no reply beyond " + nameOf(hops, final(hops))
 }

@@ -137,6 +137,9 @@ func (c *checker) connect(ctx context.Context) bool {
 			fmt.Sprintf("%s is routed through %s, and a connection to it fails: %s", six.to, six.route.device, reason(six.err)),
 			fmt.Sprintf("%s works (%s)", best.to, text.Duration(best.took))))
 		return true
+	case other >= 0 && attempts[other].err != nil && attempts[other].route.usable:
+		c.say(Noted, "%s", summary)
+		return true
 	}
 	return c.pass("a blocked address", "%s", summary)
 }

@@ -46,7 +46,7 @@ func (c *checker) hello(ctx context.Context) bool {
 
 func (c *checker) whyNoHello(ctx context.Context, large, small, anonymous *link) finding {
 	twice := ended("twice, a large", large)
-	all := "so does a small one, with the name or without"
+	all := "a small one fails too, with the name or without"
 	switch end := large.hello.End; {
 	case end == handshake.NoConnection:
 		return unsettled(watchInstead, "the first connection opened, and later ones fail: "+reason(large.hello.Err))

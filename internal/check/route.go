@@ -98,11 +98,16 @@ func (c *checker) middlebox() string {
 // localProxy reports whether a proxy on this machine makes the real connection.
 func (c *checker) localProxy() bool { return c.Via != nil && c.route.local || c.tunProxy() }
 
-// path lists the stations that are known, and marks where the verdict lies.
+// path returns the stations, if the verdict can be placed among them.
 func (c *checker) path(v *verdict.Verdict) []event.Hop {
-	if !c.peer.IsValid() || v == verdict.IPv6Broken {
+	path := c.stations(v)
+	if !c.peer.IsValid() || v == verdict.IPv6Broken || !slices.ContainsFunc(path, func(h event.Hop) bool { return h.Fault || h.Break }) {
 		return nil
 	}
+	return path
+}
+
+func (c *checker) stations(v *verdict.Verdict) []event.Hop {
 	path := []event.Hop{{Name: "this machine", Addr: c.route.source, Answered: true, Fault: v == verdict.LocalDrop}}
 	if c.route.tunnel {
 		path = append(path, event.Hop{Name: c.route.device, Answered: len(c.hops) > 0, Fault: v.Party == verdict.VPN || c.tunProxy() && v.Party == verdict.Proxy})
@@ -118,6 +123,5 @@ func (c *checker) path(v *verdict.Verdict) []event.Hop {
 		path = append(path, event.Hop{Name: "proxy", Addr: c.peer.Addr(), Answered: connected, Fault: v.Party == verdict.Proxy && v != verdict.Interception})
 		return append(path, event.Hop{Name: c.Base.Hostname(), Answered: c.authentic, Fault: v.Party == verdict.Upstream})
 	}
-	answered := connected && v != verdict.Interception && v != verdict.CaptivePortal
-	return append(path, event.Hop{Name: c.Base.Hostname(), Addr: c.peer.Addr(), Answered: answered, Fault: v.Party == verdict.Upstream})
+	return append(path, event.Hop{Name: c.Base.Hostname(), Addr: c.peer.Addr(), Answered: connected, Fault: v.Party == verdict.Upstream})
 }

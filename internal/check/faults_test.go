@@ -1,0 +1,222 @@
+package check
+
+import (
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"streamwatch/correlate/verdict"
+	"streamwatch/internal/lab"
+)
+
+// filter serves, and puts rules on a router.
+func filter(router int, hook string, rules ...string) func(*bench) {
+	return func(b *bench) {
+		b.serve()
+		b.Routers[router].Filter(hook, rules...)
+	}
+}
+
+// narrow gives the first router a small MTU towards the server or the client,
+// and keeps it from saying so.
+func narrow(device func(*bench) string, mtu int) func(*bench) {
+	return func(b *bench) {
+		filter(0, "output", "icmp type destination-unreachable drop", "icmpv6 type packet-too-big drop")(b)
+		to := map[string]netip.Addr{"eth0": b.Server.IP(), b.Client.Port: b.Client.IP()}[device(b)]
+		route := []string{"ip", "route", "replace", to.String(), "dev", device(b), "mtu", "lock", fmt.Sprint(mtu)}
+		if gateway := b.Routers[0].Gateway4; device(b) == "eth0" {
+			if to.Is6() {
+				gateway = b.Routers[0].Gateway6
+			}
+			route = append(route, "via", gateway.String())
+		}
+		b.Routers[0].Net(route...)
+	}
+}
+
+func upwards(*bench) string     { return "eth0" }
+func downwards(b *bench) string { return b.Client.Port }
+
+func withResolver(b *bench, at netip.Addr) {
+	b.Client.Cover("/etc/hosts", lab.HostsFile())
+	b.Client.Cover("/etc/resolv.conf", fmt.Sprintln("nameserver", at))
+}
+
+func TestHealthyPaths(t *testing.T) {
+	play(t, []scenario{
+		{"plain", lab.Config{}, (*bench).serve, nil, "path MTU 1500"},
+		{"IPv6 with delay", lab.Config{IPv6: true, Routers: 3, Delay: 20 * time.Millisecond}, (*bench).serve, nil, "4 hops"},
+		{"routers that send no ICMP", lab.Config{}, filter(0, "output", "meta l4proto icmp drop"), nil, "3 hops"},
+		{"a small MTU that is announced", lab.Config{}, func(b *bench) {
+			narrow(upwards, 1300)(b)
+			b.Routers[0].Unfilter()
+		}, nil, "path MTU 1300"},
+		{"no IPv6 route", lab.Config{}, func(b *bench) {
+			b.serve()
+			b.Client.Cover("/etc/hosts", lab.HostsFile(b.Server.IP6, b.Server.IP4))
+			b.Client.Net("ip", "-6", "route", "del", "default")
+		}, nil, "IPv6 has no route"},
+		{"a trusted inspector", lab.Config{}, func(b *bench) {
+			ca := b.NewCA("Corp Inspector")
+			b.Server.Serve(http.HandlerFunc(keyless), lab.Web{Cert: new(ca.Issue())})
+			b.env = []string{"NODE_EXTRA_CA_CERTS=" + ca.File}
+		}, nil, "Corp Inspector"},
+		{"a server that refuses before it reads", lab.Config{}, func(b *bench) {
+			b.Server.Serve(http.NotFoundHandler(), lab.Web{TLS12: true})
+		}, nil, "path MTU"},
+		{"a gateway on loopback with a home page", lab.Config{}, func(b *bench) {
+			b.Client.Serve(http.HandlerFunc(signIn), lab.Web{Plain: true, Addr: "127.0.0.1:3456"})
+			b.args = append(b.args, "http://localhost:3456/")
+		}, nil, "on this machine"},
+		{"a server that closes idle connections", lab.Config{}, func(b *bench) {
+			b.Server.Serve(http.HandlerFunc(keyless), lab.Web{IdleTimeout: time.Second})
+			b.args = append(b.args, "--idle=3s")
+		}, nil, "the server closes idle connections"},
+	})
+}
+
+func TestFaultsBeforeAConnection(t *testing.T) {
+	play(t, []scenario{
+		{"no such name", lab.Config{}, func(b *bench) {
+			b.listening(b.Routers[0], "53", "dnsmasq", "-d", "-C", "/dev/null", "--no-resolv", "--no-hosts", "--local=/#/")
+			withResolver(b, b.Client.Gateway4)
+		}, verdict.DNS, "no such name"},
+		{"a dead resolver", lab.Config{}, func(b *bench) {
+			b.Routers[0].Filter("input", "udp dport 53 drop")
+			withResolver(b, b.Client.Gateway4)
+		}, verdict.DNS, "no answer"},
+		{"IPv6 leads nowhere", lab.Config{}, func(b *bench) {
+			filter(0, "forward", "meta nfproto ipv6 drop")(b)
+			b.Client.Cover("/etc/hosts", lab.HostsFile(b.Server.IP6, b.Server.IP4))
+		}, verdict.IPv6Broken, "IPv4 connects"},
+		{"nothing listens", lab.Config{}, func(*bench) {}, verdict.Refused, "3 hops"},
+		{"nothing listens on IPv6", lab.Config{IPv6: true}, func(*bench) {}, verdict.Refused, "3 hops"},
+		{"the first router resets", lab.Config{}, filter(0, "forward", "tcp dport 443 reject with tcp reset"), verdict.ConnectBlocked, "cannot reach the server"},
+		{"the last router resets", lab.Config{IPv6: true}, filter(1, "forward", "tcp dport 443 reject with tcp reset"), verdict.ConnectBlocked, "from hop 2"},
+		{"a router rejects", lab.Config{}, filter(0, "forward", "tcp dport 443 reject"), verdict.ConnectBlocked, "hop 1 (192.0.2.1) rejects"},
+		{"a router drops the port", lab.Config{}, filter(0, "forward", "tcp dport 443 drop"), verdict.ConnectBlocked, "beyond hop 1"},
+		{"a router drops all", lab.Config{Routers: 3}, filter(1, "forward", "drop"), verdict.PathDown, "beyond hop 2"},
+		{"this machine drops", lab.Config{}, func(b *bench) { b.Client.Filter("output", "tcp dport 443 drop") }, verdict.LocalDrop, ""},
+		{"this machine rejects", lab.Config{}, func(b *bench) { b.Client.Filter("output", "tcp dport 443 reject with tcp reset") }, verdict.LocalDrop, ""},
+		{"no route", lab.Config{}, func(b *bench) { b.Client.Net("ip", "route", "del", "default") }, verdict.PathDown, "no route"},
+		{"a tunnel with nobody behind it", lab.Config{}, func(b *bench) {
+			b.Client.Net("ip", "tuntap", "add", "tun0", "mode", "tun")
+			b.Client.Net("ip", "link", "set", "tun0", "up")
+			b.Client.RouteInto(netip.PrefixFrom(b.Server.IP4, 32), "tun0")
+		}, verdict.TunnelDown, "tun0"},
+	})
+}
+
+func signIn(w http.ResponseWriter, r *http.Request) {
+	_, _ = io.Copy(io.Discard, r.Body)
+	_, _ = io.WriteString(w, "<html>Please sign in</html>")
+}
+
+// resetByName serves TLS, and aborts each connection whose hello bears a name.
+func resetByName(b *bench) {
+	config := &tls.Config{Certificates: []tls.Certificate{b.CA.Issue().Certificate}}
+	config.GetConfigForClient = func(h *tls.ClientHelloInfo) (*tls.Config, error) {
+		if h.ServerName != "" {
+			_ = h.Conn.(*net.TCPConn).SetLinger(0)
+			h.Conn.Close()
+		}
+		return nil, nil
+	}
+	l := tls.NewListener(b.Server.Listen(":443"), config)
+	go func() {
+		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
+			go func() { _, _ = io.Copy(io.Discard, conn); conn.Close() }()
+		}
+	}()
+}
+
+func TestFaultsOnAConnection(t *testing.T) {
+	play(t, []scenario{
+		{"a black hole on the way out", lab.Config{}, narrow(upwards, 1333), verdict.MTUBlackHole, "up to 1333 bytes"},
+		{"a black hole on the way back", lab.Config{IPv6: true}, narrow(downwards, 1400), verdict.MTUBlackHole, "up to 1400 bytes"},
+		// The payload starts 32 bytes in: a handshake record, then its length.
+		{"large hellos are dropped", lab.Config{}, filter(0, "forward", "tcp dport 443 @th,256,8 0x16 @th,280,16 > 1200 drop"), verdict.HelloBlocked, "post-quantum"},
+		{"the name draws a reset", lab.Config{}, resetByName, verdict.HelloBlocked, "without the name"},
+		{"a private CA", lab.Config{}, func(b *bench) {
+			b.Server.Serve(http.HandlerFunc(keyless), lab.Web{Cert: new(b.NewCA("Corp Inspector").Issue())})
+		}, verdict.Interception, "Corp Inspector"},
+		{"a portal with its own certificate", lab.Config{}, func(b *bench) {
+			b.Routers[0].Serve(http.HandlerFunc(signIn), lab.Web{Cert: new(b.NewCA("Hotel").Issue("login.hotel.example"))})
+			b.Routers[0].Nft("table ip nat { chain in { type nat hook prerouting priority -100; tcp dport 443 redirect; }; }")
+		}, verdict.CaptivePortal, "login.hotel.example"},
+		{"a portal in plain HTTP", lab.Config{}, func(b *bench) {
+			b.Server.Serve(http.RedirectHandler("http://login.hotel.example/", http.StatusFound), lab.Web{Plain: true, Addr: ":80"})
+			b.args = append(b.args, "http://relay.example")
+		}, verdict.CaptivePortal, "login.hotel.example"},
+		{"a silent server", lab.Config{}, func(b *bench) {
+			b.Server.Serve(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }), lab.Web{})
+		}, verdict.Silent, "acknowledged"},
+		{"a relay with no backend", lab.Config{}, func(b *bench) {
+			b.Server.Serve(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }), lab.Web{})
+		}, verdict.ErrorStatus, "502"},
+		{"a tiny queue", lab.Config{}, func(b *bench) {
+			b.serve()
+			b.Routers[0].Net("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "2mbit", "burst", "3000", "limit", "3000")
+		}, verdict.Loss, "sent again"},
+		{"a router forgets", lab.Config{}, func(b *bench) {
+			filter(0, "forward", "ct state invalid drop")(b)
+			b.Routers[0].Sysctl("netfilter/nf_conntrack_tcp_loose=0", "netfilter/nf_conntrack_tcp_timeout_established=2")
+			b.args = append(b.args, "--idle=4s")
+		}, verdict.FlowDropped, "survived"},
+		{"a balancer's timer", lab.Config{}, func(b *bench) {
+			b.Server.Serve(http.HandlerFunc(keyless), lab.Web{Addr: "127.0.0.1:8443"})
+			b.listening(b.Server, "443", "haproxy", "-db", "-f", b.File("haproxy.cfg", "global\n maxconn 100\nlisten api\n mode tcp\n bind :443\n"+
+				" timeout connect 5s\n timeout client 2s\n timeout server 2s\n server api 127.0.0.1:8443\n"))
+			b.args = append(b.args, "--idle=4s", "https://relay.example")
+		}, verdict.IdleTimeout, "is cut after 2"},
+	})
+}
+
+// tinyproxy runs on the client, which keeps no route to the API for itself.
+func tinyproxy(url string, config ...string) func(*bench) {
+	return func(b *bench) {
+		b.serve()
+		b.Client.Filter("output", fmt.Sprintf("meta skuid %d oif eth0 drop", lab.UserID))
+		b.listening(b.Client, "8888", "tinyproxy", "-d", "-c", b.File("tinyproxy.conf", "Port 8888\n"+strings.Join(config, "\n")+"\n"))
+		b.env = []string{"HTTPS_PROXY=" + url}
+	}
+}
+
+func socks(url string) func(*bench) {
+	return func(b *bench) {
+		b.serve()
+		b.listening(b.Routers[0], "1080", "microsocks", "-u", "me", "-P", "hunter2")
+		b.env = []string{"HTTPS_PROXY=" + url}
+	}
+}
+
+func TestProxies(t *testing.T) {
+	const local = "http://me:hunter2@127.0.0.1:8888"
+	play(t, []scenario{
+		{"a healthy proxy", lab.Config{}, tinyproxy(local, "BasicAuth me hunter2"), nil, "opens a tunnel"},
+		{"a healthy SOCKS server", lab.Config{}, socks("socks5h://me:hunter2@192.0.2.1"), nil, "opens a tunnel"},
+		{"a dead port", lab.Config{}, func(b *bench) { b.env = []string{"https_proxy=" + local} }, verdict.ProxyUnreachable, "https_proxy in the shell"},
+		{"a wrong password", lab.Config{}, tinyproxy("127.0.0.1:8888", "BasicAuth me other"), verdict.ProxyRefused, "407"},
+		{"a forbidden port", lab.Config{}, tinyproxy(local, "ConnectPort 563"), verdict.ProxyRefused, "403"},
+		{"a SOCKS refusal", lab.Config{}, socks("socks5h://you:hunter2@192.0.2.1"), verdict.ProxyRefused, "SOCKS"},
+		{"the wrong protocol", lab.Config{}, socks("http://192.0.2.1:1080"), verdict.ProxyUnreachable, "socks5://"},
+		{"a proxy that accepts and no more", lab.Config{}, func(b *bench) {
+			b.Client.Listen("127.0.0.1:8888")
+			b.env = []string{"HTTPS_PROXY=" + local}
+		}, verdict.Frozen, "no answer"},
+		{"a proxy with no way out", lab.Config{}, func(b *bench) {
+			tinyproxy(local)(b)
+			b.Routers[0].Filter("forward", "drop")
+		}, verdict.OuterLeg, "no answer"},
+		{"a proxy's timer", lab.Config{}, func(b *bench) {
+			tinyproxy(local, "Timeout 2")(b)
+			b.args = append(b.args, "--idle=5s")
+		}, verdict.IdleTimeout, "is cut after"},
+	})
+}
