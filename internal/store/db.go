@@ -1,0 +1,174 @@
+// Package store keeps incidents, retries and request timings in an SQLite file.
+package store
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
+)
+
+const (
+	// applicationID is "strw" in the file's header.
+	applicationID = 0x73747277
+	schemaVersion = 1
+)
+
+// Times are Unix milliseconds and durations are seconds. An incident's time is
+// that of its latest revision; watcher is the token of whoever has it open.
+const schema = `
+CREATE TABLE incidents (
+	id TEXT NOT NULL, uid INTEGER NOT NULL, story TEXT NOT NULL, time INTEGER NOT NULL,
+	watcher INTEGER, recording TEXT NOT NULL, json TEXT NOT NULL,
+	UNIQUE (id, uid)
+);
+CREATE INDEX incidents_by_story ON incidents (story, uid);
+CREATE INDEX incidents_by_time ON incidents (time);
+CREATE INDEX incidents_by_user ON incidents (uid, time);
+CREATE INDEX incidents_open ON incidents (time) WHERE watcher IS NOT NULL;
+CREATE TABLE sequels (incident TEXT NOT NULL, uid INTEGER NOT NULL, time INTEGER NOT NULL, json TEXT NOT NULL);
+CREATE INDEX sequels_by_incident ON sequels (incident, uid);
+CREATE TABLE requests (
+	time INTEGER NOT NULL, start INTEGER NOT NULL, uid INTEGER NOT NULL, pid INTEGER NOT NULL,
+	process TEXT NOT NULL, client TEXT NOT NULL, host TEXT NOT NULL, source TEXT NOT NULL,
+	connect REAL, handshake REAL, upload REAL, first_byte REAL, longest_gap REAL,
+	sent INTEGER NOT NULL, received INTEGER NOT NULL, retransmits INTEGER NOT NULL,
+	banner INTEGER NOT NULL, incident TEXT
+);`
+
+var errDamaged = errors.New("not a sound streamwatch database")
+
+func isDamage(err error) bool {
+	var e *sqlite.Error
+	if errors.As(err, &e) {
+		code := e.Code() & 0xff
+		return code == codes.SQLITE_CORRUPT || code == codes.SQLITE_NOTADB
+	}
+	return errors.Is(err, errDamaged)
+}
+
+// fileName numbers the files of a directory. A damaged one stays as it is, and
+// the history goes on in the next.
+func fileName(dir string, generation int) string {
+	if generation == 1 {
+		return filepath.Join(dir, "history.db")
+	}
+	return filepath.Join(dir, fmt.Sprintf("history-%d.db", generation))
+}
+
+func newestGeneration(dir string) int {
+	newest := 1
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		var n int
+		_, err := fmt.Sscanf(entry.Name(), "history-%d.db", &n)
+		if err == nil && entry.Name() == filepath.Base(fileName(dir, n)) {
+			newest = max(newest, n)
+		}
+	}
+	return newest
+}
+
+func connect(file, options string) (*sql.DB, error) {
+	name := (&url.URL{Path: file}).EscapedPath()
+	db, err := sql.Open("sqlite", "file:"+name+"?_pragma=busy_timeout(2000)&_pragma=cache_size(-512)&"+options)
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(1)
+	return db, nil
+}
+
+type rowReader interface {
+	QueryRow(query string, args ...any) *sql.Row
+}
+
+// hasSchema tells a streamwatch database from an empty one, and fails for any other.
+func hasSchema(db rowReader) (bool, error) {
+	var application, version, tables int
+	err := db.QueryRow(`SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+		FROM pragma_application_id, pragma_user_version`).Scan(&application, &version, &tables)
+	switch {
+	case err != nil:
+		return false, err
+	case tables == 0:
+		return false, nil
+	case application != applicationID:
+		return false, errDamaged
+	case version != schemaVersion:
+		return false, fmt.Errorf("its format is version %d and this streamwatch knows %d; upgrade streamwatch", version, schemaVersion)
+	}
+	return true, nil
+}
+
+// inspect checks a file without writing to it.
+func inspect(file string) error {
+	db, err := connect(file, "mode=ro")
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	if _, err := hasSchema(db); err != nil {
+		return err
+	}
+	var verdict string
+	if err := db.QueryRow(`PRAGMA quick_check(1)`).Scan(&verdict); err != nil {
+		return err
+	}
+	if verdict != "ok" {
+		return errDamaged
+	}
+	return nil
+}
+
+// openForWriting opens a file, and makes it if it does not exist.
+func openForWriting(file string) (*sql.DB, error) {
+	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
+		return nil, err
+	}
+	// SQLite gives the log the mode of the database.
+	fresh, err := os.OpenFile(file, os.O_CREATE|os.O_EXCL, 0o600)
+	if err == nil {
+		err = fresh.Close()
+	} else if errors.Is(err, fs.ErrExist) {
+		err = inspect(file)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// With a write-ahead log, NORMAL keeps every commit if the process is killed,
+	// and keeps the file sound if the power fails.
+	db, err := connect(file, "_txlock=immediate&_pragma=synchronous(NORMAL)&_pragma=journal_size_limit(1048576)&_pragma=wal_autocheckpoint(256)")
+	if err != nil {
+		return nil, err
+	}
+	if err := prepare(db); err != nil {
+		db.Close()
+		return nil, err
+	}
+	return db, nil
+}
+
+func prepare(db *sql.DB) error {
+	if _, err := db.Exec(`PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL`); err != nil {
+		return err
+	}
+	tx, err := db.Begin()
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // It does nothing after Commit.
+	if ready, err := hasSchema(tx); ready || err != nil {
+		return err
+	}
+	if _, err := tx.Exec(fmt.Sprintf("%s PRAGMA application_id=%d; PRAGMA user_version=%d", schema, applicationID, schemaVersion)); err != nil {
+		return err
+	}
+	return tx.Commit()
+}

@@ -1,0 +1,86 @@
+package store
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"streamwatch/correlate/event"
+)
+
+// sameOnset is how far two watchers of one connection may differ on when it stalled.
+const sameOnset = 2 * time.Second
+
+// Merge joins the answers of two stores to one query. An attempt that both
+// hold, under one ID or from two watchers, is told as the first holds it,
+// unless the second has a later revision.
+func Merge(q Query, first, second Result) Result {
+	merged := Result{Warnings: slices.Concat(first.Warnings, second.Warnings)}
+	for _, id := range first.Missing {
+		if slices.Contains(second.Missing, id) {
+			merged.Missing = append(merged.Missing, id)
+		}
+	}
+	byID := make(map[storyKey]*event.Incident)
+	onsets := make(map[netip.AddrPort][]time.Time)
+	for _, in := range first.Incidents {
+		byID[storyKey{in.ID, in.UID}] = in
+		if in.Local.IsValid() {
+			onsets[in.Local] = append(onsets[in.Local], in.Onset)
+		}
+	}
+	for _, in := range second.Incidents {
+		key := storyKey{in.ID, in.UID}
+		near := func(t time.Time) bool { return t.Sub(in.Onset).Abs() < sameOnset }
+		old := byID[key]
+		if old == nil && !slices.ContainsFunc(onsets[in.Local], near) ||
+			old != nil && (in.Time.After(old.Time) || in.Time.Equal(old.Time) && in.State == event.Open) {
+			byID[key] = in
+		}
+	}
+	merged.Incidents = slices.Collect(maps.Values(byID))
+	if len(q.IDs) == 0 {
+		merged.Incidents = latestStories(merged.Incidents, q.limit())
+	}
+
+	kept := make(map[storyKey]bool)
+	for _, in := range merged.Incidents {
+		kept[storyKey{in.ID, in.UID}] = true
+		merged.noteRecording(storyOf(in), second.Recordings[storyOf(in)])
+		merged.noteRecording(storyOf(in), first.Recordings[storyOf(in)])
+	}
+	merged.Retries = sequelsOf(kept, slices.Concat(first.Retries, second.Retries),
+		func(r *event.Retry) storyKey { return storyKey{r.Incident, r.UID} })
+	merged.Requests = sequelsOf(kept, slices.Concat(first.Requests, second.Requests),
+		func(r *event.Request) storyKey { return storyKey{r.Incident, r.UID} })
+	merged.sort()
+	return merged
+}
+
+func latestStories(incidents []*event.Incident, limit int) []*event.Incident {
+	slices.SortFunc(incidents, func(a, b *event.Incident) int { return b.Time.Compare(a.Time) })
+	stories := make(map[storyKey]bool)
+	return slices.DeleteFunc(incidents, func(in *event.Incident) bool {
+		key := storyKey{storyOf(in), in.UID}
+		if len(stories) < limit {
+			stories[key] = true
+		}
+		return !stories[key]
+	})
+}
+
+// sequelsOf keeps one of each sequel whose incident is kept.
+func sequelsOf[E event.Event](kept map[storyKey]bool, all []E, incident func(E) storyKey) []E {
+	type identity struct {
+		storyKey
+		time int64
+	}
+	seen := make(map[identity]bool)
+	return slices.DeleteFunc(all, func(e E) bool {
+		id := identity{incident(e), e.Head().Time.UnixNano()}
+		drop := seen[id] || !kept[id.storyKey]
+		seen[id] = true
+		return drop
+	})
+}
