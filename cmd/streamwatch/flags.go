@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"streamwatch/internal/cgroup"
+	"streamwatch/internal/access"
 	"streamwatch/internal/watch"
 )
 
@@ -29,7 +30,7 @@ type watchFlags struct {
 }
 
 func (f *watchFlags) options() (watch.Options, error) {
-	o := watch.Options{StallAfter: f.StallAfter, PIDs: f.PID, All: f.All, Passive: f.Passive, CutDead: f.CutDead}
+	o := watch.Options{StallAfter: f.StallAfter, PIDs: f.PID, Cgroup: f.Cgroup, All: f.All, Passive: f.Passive, CutDead: f.CutDead}
 	if f.StallAfter <= 0 {
 		return o, errors.New("--stall-after must be above zero, such as 20s")
 	}
@@ -47,13 +48,8 @@ func (f *watchFlags) options() (watch.Options, error) {
 			return o, fmt.Errorf("--pid %d: no such process; find its number with pgrep", pid)
 		}
 	}
-	var err error
-	if f.Cgroup != "" {
-		if o.Cgroup, err = cgroup.Find(f.Cgroup); err != nil {
-			return o, fmt.Errorf("--cgroup %s: %w", f.Cgroup, err)
-		}
-	}
 	if f.ExpectedCA != "" {
+		var err error
 		if o.ExpectedCA, err = os.ReadFile(f.ExpectedCA); err != nil {
 			return o, fmt.Errorf("--expected-ca: %w", err)
 		}
@@ -62,4 +58,34 @@ func (f *watchFlags) options() (watch.Options, error) {
 		}
 	}
 	return o, nil
+}
+
+// recording returns where --record's file can be found later, if anywhere.
+func (f *watchFlags) recording() string {
+	if f.Record == "" || f.Record == "-" {
+		return f.Record
+	}
+	path, _ := filepath.Abs(f.Record)
+	return path
+}
+
+// userFlags are shared by watch and run.
+type userFlags struct {
+	Shared watchFlags `embed:""`
+	NoSudo bool       `env:"STREAMWATCH_NO_SUDO" help:"With no daemon and no root, watch without kernel probes instead of calling sudo."`
+}
+
+// open gives up sudo's rights before any file that the flags name is touched.
+func (f *userFlags) open() (*access.Access, watch.Options, error) {
+	a, err := access.Open()
+	if err != nil {
+		return nil, watch.Options{}, err
+	}
+	a.NoSudo, a.Recording = f.NoSudo, f.Shared.recording()
+	options, err := f.Shared.options()
+	if err != nil {
+		a.Close()
+		return nil, options, err
+	}
+	return a, options, nil
 }

@@ -2,14 +2,18 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"runtime/debug"
 	"strings"
-	"unicode"
+	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"streamwatch/internal/view/text"
 )
 
 // commands is filled by the init function of each command's file.
@@ -59,12 +63,18 @@ func commandOf(err error) string {
 
 // complain prints an error as one line that cannot act on the terminal.
 func complain(err error) {
-	fmt.Fprintln(os.Stderr, "streamwatch:", strings.Map(func(r rune) rune {
-		if unicode.IsGraphic(r) {
-			return r
-		}
-		return ' '
-	}, err.Error()))
+	fmt.Fprintln(os.Stderr, "streamwatch:", text.Clean(strings.ReplaceAll(err.Error(), "\n", "; ")))
+}
+
+// untilSignalled ends at the first signal to stop. A second one ends the process.
+func untilSignalled() (context.Context, context.CancelFunc) {
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) {
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
 }
 
 func buildVersion() string {

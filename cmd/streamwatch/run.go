@@ -3,14 +3,14 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 
 	"github.com/alecthomas/kong"
 
-	"streamwatch/internal/cgroup"
 	"streamwatch/internal/child"
+	"streamwatch/internal/metrics"
 	"streamwatch/internal/view"
-	"streamwatch/internal/watch"
 )
 
 func init() {
@@ -18,8 +18,10 @@ func init() {
 }
 
 type runCommand struct {
-	Flags   watchFlags `embed:""`
-	Command []string   `arg:"" passthrough:"partial" help:"The command and its arguments."`
+	Flags       userFlags         `embed:""`
+	MetricsFile string            `placeholder:"FILE" help:"Write Prometheus metrics when the command ends."`
+	Label       map[string]string `placeholder:"K=V" mapsep:"none" help:"Add a label to the metrics and the Markdown summary."`
+	Command     []string          `arg:"" passthrough:"partial" help:"The command and its arguments."`
 }
 
 func (c *runCommand) Run() error {
@@ -29,6 +31,9 @@ func (c *runCommand) Run() error {
 	}
 	if len(argv) == 0 {
 		return errors.New("run needs a command, as in `streamwatch run -- claude`")
+	}
+	if err := metrics.CheckLabels(c.Label); err != nil {
+		return fmt.Errorf("--label: %w", err)
 	}
 	status, err := c.run(argv)
 	if err != nil {
@@ -40,33 +45,33 @@ func (c *runCommand) Run() error {
 
 func (c *runCommand) run(argv []string) (child.Status, error) {
 	failed := child.Status{Code: 1}
+	a, options, err := c.Flags.open()
+	if err != nil {
+		return failed, err
+	}
+	defer a.Close()
 	if _, err := child.Find(argv[0]); err != nil {
 		return child.Failure(err), err
 	}
-	options, err := c.Flags.options()
+	out, err := openOutputs(c.Flags.Shared.JSON, c.Flags.Shared.Record)
 	if err != nil {
 		return failed, err
 	}
-	group, err := cgroup.Make(os.Getpid())
-	if err != nil {
-		return failed, err
+	if c.MetricsFile != "" {
+		m := metrics.New(metrics.Options{Observer: "run", Version: buildVersion(), Labels: c.Label, StallAfter: options.StallAfter})
+		if err := m.WriteFile(c.MetricsFile); err != nil {
+			return failed, fmt.Errorf("--metrics-file: %w", err)
+		}
+		out.add(m.Event)
+		out.atEnd(func() error { return m.WriteFile(c.MetricsFile) })
 	}
-	defer group.Remove() //nolint:errcheck // The next run sweeps it up.
-	options.Cgroup = group.Dir
-	watcher, err := watch.Start(options)
-	if err != nil {
-		return failed, err
-	}
-	if err := group.Add(os.Getpid()); err != nil {
-		return failed, err
-	}
-	out, err := openOutputs(c.Flags.JSON, c.Flags.Record)
-	if err != nil {
-		return failed, err
-	}
-	lines := view.NewSummary(os.Stderr)
-	out.add(lines.Event)
+	summary := view.NewSummary(os.Stderr)
+	out.add(summary.Event)
 
+	watcher, err := a.WatchSelf(options)
+	if err != nil {
+		return failed, err
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	watched := make(chan error, 1)
 	go func() { watched <- watcher.Run(ctx, out.emit, out.record) }()
@@ -75,7 +80,7 @@ func (c *runCommand) run(argv []string) (child.Status, error) {
 		status = child.Failure(err)
 	}
 	stop()
-	err = errors.Join(err, <-watched, out.close())
-	lines.Summary()
-	return status, err
+	err = errors.Join(err, <-watched)
+	summary.Summary()
+	return status, errors.Join(err, out.close())
 }

@@ -1,16 +1,16 @@
 package main
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/alecthomas/kong"
+	"golang.org/x/term"
 
+	"streamwatch/internal/child"
 	"streamwatch/internal/view"
-	"streamwatch/internal/watch"
+	"streamwatch/internal/view/live"
 )
 
 func init() {
@@ -19,27 +19,50 @@ func init() {
 }
 
 type watchCommand struct {
-	Flags watchFlags `embed:""`
+	Flags userFlags `embed:""`
+	Plain bool      `help:"Print lines on a terminal too, instead of the live view."`
 }
 
 func (c *watchCommand) Run() error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	flags := &c.Flags.Shared
+	a, options, err := c.Flags.open()
+	if err != nil {
+		return err
+	}
+	defer a.Close()
+	ctx, stop := untilSignalled()
 	defer stop()
-	options, err := c.Flags.options()
+	watcher, err := a.Watch(options)
 	if err != nil {
 		return err
 	}
-	watcher, err := watch.Start(options)
+	out, err := openOutputs(flags.JSON, flags.Record)
 	if err != nil {
 		return err
 	}
-	out, err := openOutputs(c.Flags.JSON, c.Flags.Record)
-	if err != nil {
-		return err
+
+	text := textOutput(flags.JSON, flags.Record)
+	lines, shown := view.NewLines(text), make(chan error, 1)
+	if c.Plain || text != os.Stdout || !canDraw() {
+		shown <- nil
+	} else {
+		lines = view.NewSummary(text)
+		screen := live.New(live.Options{Streams: watcher.Streams, Scope: cmp.Or(flags.Cgroup, a.Scope())})
+		out.add(screen.Event)
+		go func() {
+			defer stop()
+			shown <- screen.Run(ctx)
+		}()
 	}
-	lines := view.NewLines(textOutput(c.Flags.JSON, c.Flags.Record))
 	out.add(lines.Event)
 	err = watcher.Run(ctx, out.emit, out.record)
+	stop()
+	err = errors.Join(err, <-shown)
 	lines.Summary()
 	return errors.Join(err, out.close())
+}
+
+func canDraw() bool {
+	return term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) &&
+		os.Getenv("TERM") != "dumb" && child.InForeground()
 }

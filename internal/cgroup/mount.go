@@ -5,7 +5,6 @@
 package cgroup
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -138,22 +137,4 @@ func Dir(name string) (string, error) {
 // Within reports whether the cgroup called name is ancestor or lies beneath it.
 func Within(name, ancestor string) bool {
 	return name == ancestor || strings.HasPrefix(name, strings.TrimSuffix(ancestor, "/")+"/")
-}
-
-// ErrNotFound says that a path is neither the directory nor the name of a cgroup.
-var ErrNotFound = errors.New("no such cgroup; give its directory, or its name as in /proc/PID/cgroup")
-
-// Find returns the directory of a cgroup that a user gave by directory or by name.
-func Find(given string) (string, error) {
-	if isCgroup2(given + "/.") {
-		return given, nil
-	}
-	dir, err := Dir(path.Join("/", given))
-	if err != nil {
-		return "", err
-	}
-	if !isCgroup2(dir + "/.") {
-		return "", ErrNotFound
-	}
-	return dir, nil
 }

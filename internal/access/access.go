@@ -1,0 +1,134 @@
+// Package access gets a user the watch and the history that are theirs: from the
+// daemon, else with root's rights or a helper started by sudo, else without root.
+package access
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"streamwatch/correlate/event"
+	"streamwatch/internal/control"
+	"streamwatch/internal/store"
+)
+
+// Access is one command's way to the privileged side.
+type Access struct {
+	// NoSudo keeps Watch from starting a helper through sudo.
+	NoSudo bool
+	// Recording is the file to which the caller saves the observations, if any.
+	Recording string
+
+	daemon, helper *control.Client
+	// root says that the caller was root, and so may see every user.
+	root     bool
+	warnings []string
+}
+
+// Open finds the daemon. Under sudo it then makes this process the invoking
+// user's again, so call it before opening any file.
+func Open() (*Access, error) {
+	a := &Access{root: os.Geteuid() == 0}
+	var err error
+	a.daemon, err = control.Dial(control.Socket())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED) {
+		a.warnings = append(a.warnings, fmt.Sprintf("not using the daemon: %v", err))
+	}
+	if invoker := sudoInvoker(); invoker != nil {
+		if a.daemon == nil {
+			if a.helper, err = forkHelper(); err != nil {
+				return nil, fmt.Errorf("start the helper: %w", err)
+			}
+		}
+		if err := invoker.become(); err != nil {
+			a.Close()
+			return nil, fmt.Errorf("return to the user who ran sudo: %w", err)
+		}
+	}
+	return a, nil
+}
+
+// Close lets the daemon or the helper go.
+func (a *Access) Close() {
+	for _, client := range []*control.Client{a.daemon, a.helper} {
+		if client != nil {
+			client.Close()
+		}
+	}
+}
+
+// HasDaemon reports whether a daemon answered.
+func (a *Access) HasDaemon() bool { return a.daemon != nil }
+
+// Streams returns the caller's connections that the daemon watches, or nil without a daemon.
+func (a *Access) Streams() ([]event.Stream, error) {
+	if a.daemon == nil {
+		return nil, nil
+	}
+	return a.daemon.Streams()
+}
+
+// Stories answers from the daemon's store and from the user's own, which run and
+// watch fill. If one of two fails, the result warns of it.
+func (a *Access) Stories(q store.Query) (store.Result, error) {
+	if !a.root {
+		uid := uint32(os.Geteuid())
+		q.Owner = &uid
+	}
+	own, ownErr := store.Result{Missing: q.IDs}, error(nil)
+	if dir, err := stateDir(); err == nil {
+		own, ownErr = store.Read(dir, q)
+	}
+	own.Warnings = append(own.Warnings, a.warnings...)
+	if a.daemon == nil {
+		return own, ownErr
+	}
+	shared, sharedErr := a.daemon.Stories(q)
+	if ownErr != nil && sharedErr != nil {
+		return store.Result{}, errors.Join(ownErr, sharedErr)
+	}
+	result := store.Merge(q, own, shared)
+	if err := errors.Join(ownErr, sharedErr); err != nil {
+		result.Warnings = append(result.Warnings, err.Error())
+	}
+	return result, nil
+}
+
+// stateDir returns the directory of the user's own store. After su, HOME can
+// still be another user's, who must not steer what is opened.
+func stateDir() (string, error) {
+	candidates := []string{os.Getenv("XDG_STATE_HOME"), filepath.Join(os.Getenv("HOME"), ".local/state")}
+	if u, err := user.LookupId(strconv.Itoa(os.Geteuid())); err == nil {
+		candidates = append(candidates, filepath.Join(u.HomeDir, ".local/state"))
+	}
+	for _, base := range candidates {
+		if dir := filepath.Join(base, "streamwatch"); filepath.IsAbs(dir) && isOurs(dir) {
+			return dir, nil
+		}
+	}
+	return "", errors.New("no home directory of yours to keep incidents in; set XDG_STATE_HOME")
+}
+
+// isOurs reports whether each existing part of a path belongs to root or to us.
+func isOurs(path string) bool {
+	for ; path != "/"; path = filepath.Dir(path) {
+		var stat syscall.Stat_t
+		if syscall.Lstat(path, &stat) == nil && stat.Uid != 0 && int(stat.Uid) != os.Geteuid() {
+			return false
+		}
+	}
+	return true
+}
+
+// Scope says in words whose processes the caller may see.
+func (a *Access) Scope() string {
+	if a.root {
+		return "this host"
+	}
+	return "your processes"
+}

@@ -1,0 +1,94 @@
+package access
+
+import (
+	"errors"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// invoker is the user who ran this process through sudo.
+type invoker struct{ uid, gid int }
+
+// sudoInvoker returns nil for anyone but root under sudo. A shell from `sudo -i`
+// has sudo's variables too, but whoever types there means to be root.
+func sudoInvoker() *invoker {
+	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
+	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))
+	if os.Geteuid() != 0 || uidErr != nil || gidErr != nil || uid <= 0 {
+		return nil
+	}
+	if command := os.Getenv("SUDO_COMMAND"); command != "" && !strings.Contains(command, filepath.Base(os.Args[0])) {
+		return nil
+	}
+	return &invoker{uid, gid}
+}
+
+// become gives up root for good, and undoes what sudo did to the environment.
+func (i *invoker) become() error {
+	account, _ := user.LookupId(strconv.Itoa(i.uid))
+	typed, caller := beforeSudo()
+	groups := i.groups(caller, account)
+	if err := errors.Join(syscall.Setgroups(groups), syscall.Setgid(i.gid), syscall.Setuid(i.uid)); err != nil {
+		return err
+	}
+	// A change of user leaves /proc/self to root; nothing secret was read before it.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	for _, name := range []string{"SUDO_UID", "SUDO_GID", "SUDO_USER", "SUDO_COMMAND", "SUDO_HOME", "SUDO_TTY", "MAIL"} {
+		os.Unsetenv(name)
+	}
+	if account != nil && os.Getenv("USER") != account.Username {
+		typed = append([]string{"HOME=" + account.HomeDir, "USER=" + account.Username, "LOGNAME=" + account.Username}, typed...)
+	}
+	for _, variable := range typed {
+		name, value, _ := strings.Cut(variable, "=")
+		_ = os.Setenv(name, value) // It refuses only an empty name.
+	}
+	return nil
+}
+
+// beforeSudo returns the environment with which our parent sudo was started, and
+// the process that started it. With a terminal, sudo is two processes.
+func beforeSudo() (environment []string, caller int) {
+	for pid := os.Getppid(); ; {
+		proc, err := procfs.NewProc(pid)
+		if err != nil {
+			return environment, caller
+		}
+		stat, err := proc.Stat()
+		if err != nil || stat.Comm != "sudo" {
+			return environment, caller
+		}
+		environment, _ = proc.Environ()
+		pid, caller = stat.PPID, stat.PPID
+	}
+}
+
+// groups prefers those of the user's shell, since a static program cannot ask a directory service.
+func (i *invoker) groups(caller int, account *user.User) []int {
+	var names []string
+	if account != nil {
+		names, _ = account.GroupIds()
+	}
+	status, _ := os.ReadFile("/proc/" + strconv.Itoa(caller) + "/status")
+	if strings.Contains(string(status), "\nUid:\t"+strconv.Itoa(i.uid)+"\t") {
+		_, list, _ := strings.Cut(string(status), "\nGroups:")
+		list, _, _ = strings.Cut(list, "\n")
+		names = strings.Fields(list)
+	}
+	var groups []int
+	for _, name := range names {
+		if gid, err := strconv.Atoi(name); err == nil {
+			groups = append(groups, gid)
+		}
+	}
+	return groups
+}

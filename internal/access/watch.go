@@ -1,0 +1,110 @@
+package access
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"streamwatch/correlate/event"
+	"streamwatch/internal/cgroup"
+	"streamwatch/internal/control"
+	"streamwatch/internal/store"
+	"streamwatch/internal/watch"
+)
+
+// The limits of a user's own store, which holds no timings of healthy requests.
+const (
+	ownMaxAge  = 90 * 24 * time.Hour
+	ownMaxSize = 32 << 20
+)
+
+// Watcher is a watch whose incidents are kept in the user's own store.
+type Watcher struct {
+	control.Watcher
+	recording string
+	warnings  []string
+}
+
+// Watch begins a watch. Options.Cgroup is a directory or a name, as the user gave
+// it. No other method but Close may be called afterwards.
+func (a *Access) Watch(options watch.Options) (*Watcher, error) { return a.watch(options, false) }
+
+// WatchSelf is Watch for this process and those that it starts from now on.
+func (a *Access) WatchSelf(options watch.Options) (*Watcher, error) { return a.watch(options, true) }
+
+func (a *Access) watch(options watch.Options, command bool) (*Watcher, error) {
+	req := control.WatchRequest{Options: options, Command: command, Record: a.Recording != ""}
+	if options.Cgroup != "" {
+		req.Options.Cgroup = cgroup.Name(options.Cgroup)
+	}
+	watcher, err := a.privileged(req)
+	if control.Denied(err) {
+		a.warnings = append(a.warnings, fmt.Sprintf("watching without kernel probes, so verdicts say less: %v", err))
+		watcher, err = unprivileged(options, command)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Watcher{Watcher: watcher, recording: a.Recording, warnings: a.warnings}, nil
+}
+
+func (a *Access) privileged(req control.WatchRequest) (control.Watcher, error) {
+	if a.daemon != nil {
+		watcher, err := a.daemon.Watch(req)
+		if !control.Denied(err) {
+			return watcher, err
+		}
+		a.warnings = append(a.warnings, fmt.Sprintf("not using the daemon: %v", err))
+	}
+	if os.Geteuid() == 0 {
+		return control.Helper{}.Watch(control.Peer{PID: os.Getpid()}, req)
+	}
+	if a.helper == nil && !a.NoSudo {
+		a.helper = sudoHelper()
+	}
+	if a.helper == nil {
+		return nil, errNotRoot{}
+	}
+	return a.helper.Watch(req)
+}
+
+type errNotRoot struct{}
+
+func (errNotRoot) Error() string {
+	return "they need root; use sudo, or start the daemon with `sudo systemctl enable --now streamwatch`"
+}
+
+func (errNotRoot) Is(target error) bool { return errors.Is(os.ErrPermission, target) }
+
+func unprivileged(options watch.Options, command bool) (control.Watcher, error) {
+	options.Unprivileged = true
+	options.Owner = control.Peer{UID: uint32(os.Geteuid())}.Owner()
+	if command {
+		options.Tree, options.Cgroup = os.Getpid(), ""
+	}
+	if given := options.Cgroup; given != "" {
+		var err error
+		if options.Cgroup, err = cgroup.Find(given); err != nil {
+			return nil, fmt.Errorf("--cgroup %s: %w", given, err)
+		}
+	}
+	return watch.Start(options)
+}
+
+// Run is that of watch.Watcher. An incident is stored before emit gets it.
+func (w *Watcher) Run(ctx context.Context, emit func(event.Event), record io.Writer) error {
+	if dir, err := stateDir(); err != nil {
+		w.warnings = append(w.warnings, err.Error())
+	} else {
+		keeper := store.Keep(store.Config{Dir: dir, MaxAge: ownMaxAge, MaxSize: ownMaxSize, Recording: w.recording}, emit)
+		defer keeper.Close()
+		emit = keeper.Event
+	}
+	for _, text := range w.warnings {
+		emit(store.Notice(text))
+	}
+	return w.Watcher.Run(ctx, emit, record)
+}

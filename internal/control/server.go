@@ -1,0 +1,175 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"streamwatch/correlate/event"
+	"streamwatch/internal/store"
+)
+
+const (
+	// farewell is how long a server that is ending waits for a client that does not read.
+	farewell = 10 * time.Second
+	// A proxy's incident is about a kilobyte.
+	maxReport      = 16 << 10
+	maxOpenReports = 256
+)
+
+// Backend does what a peer asks, as far as that peer is allowed.
+type Backend interface {
+	// Watch begins a watch. The caller must run it.
+	Watch(Peer, WatchRequest) (Watcher, error)
+	Stories(Peer, store.Query) (store.Result, error)
+	Streams(Peer) []event.Stream
+	Report(Peer, event.Event)
+	Decided(Peer, Decision)
+}
+
+// Refuse turns a client away with a reason.
+func Refuse(conn *net.UnixConn, reason error) {
+	_ = newWire[request, reply](conn, maxRequest).send(failure(reason)) // It may have left.
+	conn.Close()
+}
+
+// Serve answers one client until it leaves or ctx ends, and closes the connection.
+func Serve(ctx context.Context, conn *net.UnixConn, peer Peer, backend Backend) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() {
+		_ = conn.SetReadDeadline(time.Now())
+		_ = conn.SetWriteDeadline(time.Now().Add(farewell))
+	})()
+	s := &session{wire: newWire[request, reply](conn, maxRequest), peer: peer, backend: backend, open: make(map[string]event.Incident)}
+	err := s.send(reply{Version: version})
+	for err == nil {
+		var req request
+		if req, err = s.receive(); err == nil {
+			err = s.handle(req)
+		}
+	}
+	if s.watcher != nil {
+		s.stop()
+		<-s.done
+	}
+	for _, in := range s.open {
+		in.State, in.Outlook = event.Settled, ""
+		in.Evidence = append(in.Evidence, "the proxy stopped before it saw how this ended")
+		backend.Report(peer, &in)
+	}
+}
+
+type session struct {
+	*wire[request, reply]
+	peer    Peer
+	backend Backend
+
+	watcher Watcher
+	stop    context.CancelFunc
+	done    chan struct{}
+	// open holds the reported incidents that must be settled if the proxy dies.
+	open map[string]event.Incident
+}
+
+func (s *session) handle(req request) error {
+	switch {
+	case req.Watch != nil:
+		return s.watch(*req.Watch)
+	case req.Query != nil:
+		result, err := s.backend.Stories(s.peer, *req.Query)
+		if err != nil {
+			return s.send(failure(err))
+		}
+		return s.send(reply{Result: &result})
+	case req.Streams && s.watcher != nil:
+		return s.send(reply{Streams: s.watcher.Streams()})
+	case req.Streams:
+		return s.send(reply{Streams: s.backend.Streams(s.peer)})
+	case req.Event != nil:
+		return s.report(req.Event)
+	case req.Decision != nil:
+		s.backend.Decided(s.peer, *req.Decision)
+		return nil
+	}
+	return s.send(failure(errors.New("unknown request; restart the daemon after an upgrade")))
+}
+
+func (s *session) report(text []byte) error {
+	if len(text) > maxReport {
+		return nil
+	}
+	e, err := event.Decode(text)
+	if err != nil {
+		return err
+	}
+	if in, ok := e.(*event.Incident); ok {
+		delete(s.open, in.ID)
+		if in.State != event.Settled {
+			if len(s.open) == maxOpenReports {
+				return nil // Its settled revision will be taken.
+			}
+			s.open[in.ID] = *in
+		}
+	}
+	s.backend.Report(s.peer, e)
+	return nil
+}
+
+func (s *session) watch(req WatchRequest) error {
+	if s.watcher != nil {
+		return s.send(failure(errors.New("this connection is already watching")))
+	}
+	watcher, err := s.backend.Watch(s.peer, req)
+	if err != nil {
+		return s.send(failure(err))
+	}
+	err = s.send(reply{})
+	var record io.Writer
+	if req.Record {
+		record = recordWriter{s.wire}
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	s.watcher, s.stop, s.done = watcher, stop, make(chan struct{})
+	go func() {
+		defer close(s.done)
+		last := failure(watcher.Run(ctx, s.emit, record))
+		last.Done = true
+		_ = s.send(last) // A client that has left is noticed by the reading side.
+	}()
+	return err
+}
+
+func (s *session) emit(e event.Event) {
+	if text, err := json.Marshal(e); err == nil {
+		_ = s.send(reply{Event: text}) // As above.
+	}
+}
+
+type recordWriter struct{ *wire[request, reply] }
+
+func (w recordWriter) Write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	if err := w.send(reply{Record: p}); err != nil {
+		return 0, fmt.Errorf("send the recording: %w", err)
+	}
+	return len(p), nil
+}
+
+// Denied reports whether an error says that privileges are missing, as they are
+// for root in an ordinary container.
+func Denied(err error) bool { return errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.EROFS) }
+
+func failure(err error) reply {
+	if err == nil {
+		return reply{}
+	}
+	return reply{Error: err.Error(), Denied: Denied(err)}
+}

@@ -1,0 +1,107 @@
+package daemon
+
+import (
+	"context"
+	"io"
+	"slices"
+
+	"streamwatch/correlate/event"
+	"streamwatch/internal/control"
+	"streamwatch/internal/store"
+	"streamwatch/internal/watch"
+)
+
+// backend gives each peer its own part of the daemon.
+type backend struct{ *Daemon }
+
+func (b backend) Stories(peer control.Peer, q store.Query) (store.Result, error) {
+	q.Owner = peer.Owner()
+	result, err := b.keeper.Read(q)
+	if peer.Owner() != nil {
+		result.Recordings = nil // The daemon's recording holds every user's traffic.
+	}
+	return result, err
+}
+
+func (b backend) Streams(peer control.Peer) []event.Stream {
+	return slices.DeleteFunc(b.Daemon.Streams(), func(s event.Stream) bool { return !peer.Sees(s.UID) })
+}
+
+func (b backend) Report(peer control.Peer, e event.Event) {
+	if _, isNotice := e.(*event.Notice); isNotice || !b.quotas.mayReport(peer.UID) {
+		return
+	}
+	if subject := subjectOf(e); !peer.Sees(subject.UID) {
+		subject.UID = peer.UID
+	}
+	b.keeper.Event(e)
+}
+
+func (b backend) Decided(_ control.Peer, d control.Decision) { b.decided(d.Action, d.Reason) }
+
+// Watch shares the host's watch if that gives what is asked for, and else starts
+// another. A command always has its own, which settles when the command ends.
+func (b backend) Watch(peer control.Peer, req control.WatchRequest) (control.Watcher, error) {
+	host := b.config.Options
+	if !req.Command && !req.Record && covers(host, req.Options) {
+		return subscription{b, peer}, nil
+	}
+	if err := b.quotas.take(peer.UID, watches); err != nil {
+		return nil, err
+	}
+	req.Options = inherit(host, req)
+	local, err := control.Start(peer, req)
+	if err != nil {
+		b.quotas.give(peer.UID, watches)
+		return nil, err
+	}
+	b.runs.add(local)
+	return ownWatch{local, b, peer}, nil
+}
+
+// covers reports whether a watch asks for nothing that the host's does not do.
+func covers(host, asked watch.Options) bool {
+	newHost := slices.ContainsFunc(asked.Hosts, func(name string) bool { return !slices.Contains(host.Hosts, name) })
+	return !newHost && len(asked.PIDs) == 0 && len(asked.ExpectedCA) == 0 &&
+		(asked.StallAfter == host.StallAfter || asked.StallAfter == watch.DefaultStallAfter) &&
+		(asked.Cgroup == "" || asked.Cgroup == host.Cgroup) &&
+		(!asked.All || host.All) && (!asked.CutDead || host.CutDead)
+}
+
+// inherit adds the daemon's settings to a user's. No user can make a passive daemon send.
+func inherit(host watch.Options, req control.WatchRequest) watch.Options {
+	o := req.Options
+	if o.StallAfter == watch.DefaultStallAfter {
+		o.StallAfter = host.StallAfter
+	}
+	if o.Cgroup == "" && !req.Command {
+		o.Cgroup = host.Cgroup
+	}
+	o.Hosts = slices.Concat(host.Hosts, o.Hosts)
+	if len(host.ExpectedCA) > 0 {
+		o.ExpectedCA = slices.Concat(host.ExpectedCA, []byte("\n"), o.ExpectedCA)
+	}
+	o.All = o.All || host.All
+	o.Passive = o.Passive || host.Passive
+	o.CutDead = (o.CutDead || host.CutDead) && !o.Passive
+	return o
+}
+
+// ownWatch is a watch for one peer. That of a command stands in for the host's watch.
+type ownWatch struct {
+	*control.Local
+	backend backend
+	peer    control.Peer
+}
+
+func (w ownWatch) Run(ctx context.Context, emit func(event.Event), record io.Writer) error {
+	defer w.backend.quotas.give(w.peer.UID, watches)
+	defer w.backend.runs.remove(w.Local)
+	return w.Local.Run(ctx, func(e event.Event) {
+		notice, _ := e.(*event.Notice)
+		if w.backend.runs.holder(subjectOf(e).Cgroup) == w.Local || notice != nil && notice.Lost > 0 {
+			w.backend.keeper.Event(e)
+		}
+		emit(e)
+	}, record)
+}
