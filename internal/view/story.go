@@ -67,14 +67,14 @@ func (s *Story) Lost() event.Seconds {
 }
 
 // add files a revision and returns the one that it replaces, or nil.
-func (s *Story) add(in *event.Incident) *event.Incident {
+func (s *Story) add(in *event.Incident, unbounded bool) *event.Incident {
 	for i, old := range s.Incidents {
 		if old.ID == in.ID {
 			s.Incidents[i] = in
 			return old
 		}
 	}
-	if len(s.Incidents) == maxAttempts {
+	if !unbounded && len(s.Incidents) == maxAttempts {
 		s.droppedLost += s.Incidents[1].Lost
 		s.Incidents = slices.Delete(s.Incidents, 1, 2)
 	}
@@ -85,8 +85,9 @@ func (s *Story) add(in *event.Incident) *event.Incident {
 
 // Stories gathers events into the most recent stories. The zero value is ready.
 type Stories struct {
-	list    []*Story
-	dropped int
+	list      []*Story
+	dropped   int
+	unbounded bool
 }
 
 // All returns the stories, oldest first.
@@ -120,7 +121,7 @@ func (s *Stories) file(in *event.Incident) (*Story, *event.Incident) {
 	own.Evidence = slices.Clone(in.Evidence)
 	story := s.Find(StoryID(in))
 	if story == nil {
-		if len(s.list) == maxStories {
+		if !s.unbounded && len(s.list) == maxStories {
 			oldest := max(0, slices.IndexFunc(s.list, func(s *Story) bool { return !s.Open() }))
 			s.list = slices.Delete(s.list, oldest, oldest+1)
 			s.dropped++
@@ -128,7 +129,7 @@ func (s *Stories) file(in *event.Incident) (*Story, *event.Incident) {
 		story = &Story{ID: StoryID(in)}
 		s.list = append(s.list, story)
 	}
-	return story, story.add(&own)
+	return story, story.add(&own, s.unbounded)
 }
 
 // StoryID returns the ID of the incident's story, which is its own if it has none.
@@ -147,9 +148,9 @@ func Began(in *event.Incident) time.Time {
 	return in.Onset
 }
 
-// Gather returns the stories of some incidents, oldest first.
+// Gather returns the stories of some incidents, oldest first, with every attempt.
 func Gather(incidents []*event.Incident) []*Story {
-	var s Stories
+	s := Stories{unbounded: true}
 	byOnset := func(a, b *event.Incident) int { return Began(a).Compare(Began(b)) }
 	for _, in := range slices.SortedStableFunc(slices.Values(incidents), byOnset) {
 		s.file(in)

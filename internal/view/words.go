@@ -7,6 +7,7 @@ import (
 
 	"streamwatch/correlate/event"
 	"streamwatch/correlate/verdict"
+	"streamwatch/internal/cgroup"
 	"streamwatch/internal/view/text"
 )
 
@@ -39,7 +40,9 @@ func Verdict(in *event.Incident) string { return Party(in.Party) + " " + Finding
 // Who names the two ends: "claude (pid 4127) → api.anthropic.com".
 func Who(s event.Subject) string {
 	who := cmp.Or(s.Process, s.Client, "a client")
-	if s.PID != 0 {
+	if container := cgroup.Container(s.Cgroup); container != "" {
+		who += fmt.Sprintf(" (pid %d, %s)", s.PID, container)
+	} else if s.PID != 0 {
 		who += fmt.Sprintf(" (pid %d)", s.PID)
 	}
 	return text.Clean(who + " → " + cmp.Or(s.Host, "an unnamed host"))

@@ -12,6 +12,9 @@ import (
 	"streamwatch/internal/view/text"
 )
 
+// maxAttempts is how many of a story's latest attempts are listed.
+const maxAttempts = 11
+
 // Story explains one attempt of a story in full, and lists the others.
 func Story(s *view.Story, in *event.Incident, width int) []string {
 	lines := Hang("", Verdict(in), width)
@@ -78,12 +81,13 @@ func attempts(s *view.Story, width int) []string {
 		return nil
 	}
 	var lines []string
-	for _, in := range s.Incidents {
+	shown := s.Incidents[max(0, len(s.Incidents)-maxAttempts):]
+	if hidden := s.Failures - len(shown); hidden > 0 {
+		lines = append(lines, Faint.Render(fmt.Sprintf("      %d are left out", hidden)))
+	}
+	for _, in := range shown {
 		lead := fmt.Sprintf("  %2d  %s  ", in.Attempt, view.Began(in).Local().Format(time.TimeOnly))
 		lines = append(lines, Hang(lead, Verdict(in)+": "+text.Clean(in.Symptom), width)...)
-	}
-	if hidden := s.Failures - len(s.Incidents); hidden > 0 {
-		lines = append(lines, Faint.Render(fmt.Sprintf("      and %d more", hidden)))
 	}
 	return lines
 }

@@ -22,16 +22,15 @@ const (
 )
 
 // Now explains what is stalled now, else the latest story, and lists the others.
-// The stories come oldest first.
-func Now(stories []*view.Story, now time.Time, width int) []string {
-	if len(stories) == 0 {
-		return Hang("", "Nothing is stalled now, and no incident is on record.", width)
-	}
+func Now(stories []*view.Story, streams []event.Stream, now time.Time, width int) []string {
 	stories = byUrgency(stories)
 	var lines []string
-	if !stories[0].Open() {
-		lines = Hang("", "Nothing is stalled now. The latest incident was "+ago(stories[0], now)+":", width)
-		lines = append(lines, "")
+	if len(stories) == 0 || !stories[0].Open() {
+		lines = inFlight(streams, now, width)
+		if len(stories) == 0 {
+			return append(lines, "No incident is on record.")
+		}
+		lines = append(lines, "The latest incident was "+ago(stories[0], now)+":", "")
 	}
 	n := 0
 	for ; n == 0 || n < min(inFull, len(stories)) && stories[n].Open(); n++ {
@@ -42,13 +41,54 @@ func Now(stories []*view.Story, now time.Time, width int) []string {
 	}
 	if others := stories[n:]; len(others) > 0 {
 		lines = append(lines, "", Bold.Render("Other incidents")+Faint.Render(" (streamwatch why ID)"))
-		for _, s := range others[:min(listed, len(others))] {
-			in := s.Current()
-			line := fmt.Sprintf("  %s  %-10s  %s  %s", text.Clean(in.ID), ago(s, now), Verdict(in), Faint.Render(view.Who(in.Subject)))
-			lines = append(lines, ansi.Truncate(line, width, "…"))
-		}
+		lines = append(lines, list(others[:min(listed, len(others))], now, width)...)
 	}
 	return lines
+}
+
+// Named explains the incident or the story whose id starts with id. If several
+// stories match, it lists them.
+func Named(stories []*view.Story, id string, now time.Time, width int) []string {
+	if len(stories) != 1 {
+		lines := Hang("", fmt.Sprintf("%d stories match %s:", len(stories), text.Clean(id)), width)
+		return append(lines, list(byUrgency(stories), now, width)...)
+	}
+	s := stories[0]
+	in := s.Current()
+	for _, attempt := range s.Incidents {
+		if attempt.ID == id {
+			in = attempt
+		}
+	}
+	return Story(s, in, width)
+}
+
+func list(stories []*view.Story, now time.Time, width int) []string {
+	var lines []string
+	for _, s := range stories {
+		in := s.Current()
+		line := fmt.Sprintf("  %s  %-10s  %s  %s", text.Clean(in.ID), ago(s, now), Verdict(in), Faint.Render(view.Who(in.Subject)))
+		lines = append(lines, ansi.Truncate(line, width, "…"))
+	}
+	return lines
+}
+
+// inFlight tells of the requests that have no verdict.
+func inFlight(streams []event.Stream, now time.Time, width int) []string {
+	var lines []string
+	opening := "Nothing is stalled now."
+	for _, s := range streams {
+		if s.Phase == event.Idle {
+			continue
+		}
+		state := text.Clean(string(s.Phase))
+		if quiet := now.Sub(s.Progress).Round(time.Second); !s.Progress.IsZero() && quiet > time.Second {
+			state += ", silent for " + text.Duration(quiet)
+			opening = "No fault has shown yet."
+		}
+		lines = append(lines, Hang("  · ", view.Who(s.Subject)+": "+state, width)...)
+	}
+	return append([]string{opening}, lines...)
 }
 
 // StatusLine says in one plain line what is wrong now or was just now. It is

@@ -13,6 +13,7 @@ import (
 
 	"streamwatch/correlate/event"
 	"streamwatch/correlate/verdict"
+	"streamwatch/internal/cgroup"
 	"streamwatch/internal/view"
 	"streamwatch/internal/view/explain"
 	"streamwatch/internal/view/text"
@@ -73,7 +74,7 @@ func (v *View) table(height int) []string {
 	}
 	names := [][3]string{{"CLIENT", "PROJECT", "ENDPOINT"}}
 	for _, r := range rows {
-		project := ""
+		project := cgroup.Container(r.Cgroup)
 		if r.Project != "" {
 			project = path.Base(r.Project)
 		}

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"streamwatch/correlate/event"
+	"streamwatch/internal/access"
+	"streamwatch/internal/store"
+	"streamwatch/internal/view"
+	"streamwatch/internal/view/explain"
+	"streamwatch/internal/view/glance"
+	"streamwatch/internal/view/text"
+)
+
+func init() {
+	commands = append(commands, kong.DynamicCommand("why",
+		"Explain what is stalled now, else the latest incidents.", "", &whyCommand{}))
+}
+
+// latestStories is how many why and report take when no ID is given.
+const latestStories = 10
+
+type whyCommand struct {
+	ID   string `arg:"" optional:"" name:"id" help:"An incident or a story, or the start of its id."`
+	Line bool   `xor:"form" help:"Print one line for a status bar, or nothing if all is well. Starts no watch."`
+	JSON bool   `xor:"form" name:"json" help:"Print the incidents as JSON Lines."`
+	Past bool   `help:"Answer from what is on record. Starts no watch."`
+
+	StallAfter time.Duration `group:"Without a daemon" placeholder:"20s" default:"20s" help:"Silence that counts as a stall."`
+	Host       []string      `group:"Without a daemon" placeholder:"NAME" help:"Also look at connections to this name."`
+	Cgroup     string        `group:"Without a daemon" placeholder:"PATH" help:"Look only at one cgroup."`
+	ExpectedCA string        `group:"Without a daemon" name:"expected-ca" placeholder:"FILE" help:"Issuers that count as the API's own."`
+	Passive    bool          `group:"Without a daemon" help:"Send no packet."`
+	NoSudo     bool          `group:"Without a daemon" help:"Never ask sudo for the kernel probes."`
+}
+
+func (c *whyCommand) Run() error {
+	a, err := access.Open()
+	if err != nil {
+		return err
+	}
+	defer a.Close()
+	sight, err := c.look(a)
+	if err != nil {
+		return err
+	}
+	stories, out := view.Gather(sight.Incidents), explain.NewPrinter(os.Stdout)
+	if c.Line {
+		if line := explain.StatusLine(stories, time.Now()); line != "" {
+			out.Print([]string{line})
+		}
+		return out.Err
+	}
+	warn(sight.Notices)
+	switch {
+	case c.JSON:
+		for _, s := range stories {
+			for _, in := range s.Incidents {
+				err = cmp.Or(err, json.NewEncoder(os.Stdout).Encode(in))
+			}
+		}
+	case c.ID != "":
+		out.Print(explain.Named(stories, c.ID, time.Now(), out.Width))
+	default:
+		out.Print(explain.Now(stories, sight.Streams, time.Now(), out.Width))
+	}
+	return cmp.Or(err, out.Err)
+}
+
+// look asks the stores and the daemon, and watches by itself only if nothing else does.
+func (c *whyCommand) look(a *access.Access) (glance.Sight, error) {
+	var ids []string
+	if c.ID != "" {
+		ids = []string{c.ID}
+	}
+	stored, err := recall(a, ids)
+	sight := glance.Sight{Incidents: stored.Incidents, Notices: stored.Warnings}
+	watched := slices.ContainsFunc(stored.Incidents, func(in *event.Incident) bool { return in.State == event.Open })
+	if c.ID != "" || c.Line || c.Past {
+		return sight, err
+	}
+	if err != nil { // What is stalled now can be told without the past.
+		sight.Notices = append(sight.Notices, err.Error())
+	}
+	if a.HasDaemon() || watched {
+		sight.Streams, err = a.Streams()
+		return sight, err
+	}
+
+	options, err := (&watchFlags{StallAfter: c.StallAfter, Host: c.Host, Cgroup: c.Cgroup, ExpectedCA: c.ExpectedCA, Passive: c.Passive}).options()
+	if err != nil {
+		return sight, err
+	}
+	a.NoSudo = c.NoSudo
+	ctx, stop := untilSignalled()
+	defer stop()
+	watcher, err := a.Watch(options)
+	if err != nil {
+		return sight, fmt.Errorf("%w; `streamwatch why --past` needs no watch", err)
+	}
+	progress := explain.NewPrinter(os.Stderr)
+	defer progress.Status("")
+	now, err := glance.Take(ctx, watcher, func(silent int) { progress.Status("Testing " + text.Count(silent, "silent connection") + "…") })
+	now.Incidents = store.Merge(store.Query{}, store.Result{Incidents: now.Incidents}, stored).Incidents
+	now.Notices = slices.Concat(sight.Notices, now.Notices)
+	return now, err
+}
+
+// recall returns the stories that ids name, else those that are open and the latest.
+func recall(a *access.Access, ids []string) (store.Result, error) {
+	if len(ids) > 0 {
+		named, err := a.Stories(store.Query{IDs: ids})
+		if err == nil && len(named.Missing) > 0 {
+			warn(named.Warnings)
+			err = fmt.Errorf("no incident of yours has the id %s; `streamwatch why --past` lists the latest", strings.Join(named.Missing, ", "))
+		}
+		return named, err
+	}
+	latest, err := a.Stories(store.Query{Latest: latestStories})
+	if err != nil {
+		return latest, err
+	}
+	open, err := a.Stories(store.Query{Open: true, Latest: 5 * latestStories})
+	open.Warnings = nil
+	return store.Merge(store.Query{}, latest, open), err
+}
+
+func warn(notices []string) {
+	for _, notice := range notices {
+		fmt.Fprintln(os.Stderr, "streamwatch:", text.Clean(notice))
+	}
+}

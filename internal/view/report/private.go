@@ -1,0 +1,91 @@
+package report
+
+import (
+	"os/user"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"streamwatch/correlate/event"
+)
+
+// scrubber takes user names and local paths out of sentences.
+type scrubber struct {
+	projects []string
+	paths    *regexp.Regexp
+	names    []*regexp.Regexp
+}
+
+// commonPaths are the same on every machine, or are a URL's.
+var commonPaths = []string{"/etc/", "/proc/sys/", "/dev/", "/v1/", "/api/"}
+
+func newScrubber(incidents []*event.Incident) *scrubber {
+	s := &scrubber{paths: regexp.MustCompile("(^|[\\s(=\"'`])(/[^\\s/]+/(?:[^\\s\"'`]*[^\\s\"'`,;:.)])?)")}
+	seen := map[uint32]bool{}
+	for _, in := range incidents {
+		if len(in.Project) > 1 && !slices.Contains(s.projects, in.Project) {
+			s.projects = append(s.projects, in.Project)
+		}
+		if seen[in.UID] {
+			continue
+		}
+		seen[in.UID] = true
+		// A development CA bears its maker's name. "root" tells nothing, and a user
+		// named after the client would take the client's name with it.
+		if u, err := user.LookupId(strconv.Itoa(int(in.UID))); err == nil && in.UID != 0 && u.Username != in.Process {
+			s.addName(u.Username)
+			s.addName(u.Name)
+		}
+	}
+	slices.SortFunc(s.projects, func(a, b string) int { return len(b) - len(a) })
+	return s
+}
+
+// addName matches the name as a word, but not as part of a host's.
+func (s *scrubber) addName(name string) {
+	if word, err := regexp.Compile(`(^|[^\pL\pN._-])` + regexp.QuoteMeta(name) + `($|[^\pL\pN._-]|\.$|\. )`); err == nil && name != "" {
+		s.names = append(s.names, word)
+	}
+}
+
+func (s *scrubber) text(t string) string {
+	for _, project := range s.projects { // These may hold spaces.
+		t = strings.ReplaceAll(t, project, "[project]")
+	}
+	t = s.paths.ReplaceAllStringFunc(t, func(match string) string {
+		before, path, _ := strings.Cut(match, "/")
+		if slices.ContainsFunc(commonPaths, func(common string) bool { return strings.HasPrefix("/"+path, common) }) {
+			return match
+		}
+		return before + "[path]"
+	})
+	for _, name := range s.names {
+		t = name.ReplaceAllString(t, "${1}[user]${2}")
+	}
+	return t
+}
+
+// incident returns a copy that names no user and no local path.
+func (s *scrubber) incident(original *event.Incident) *event.Incident {
+	in := *original
+	in.UID, in.Project, in.Cgroup = 0, "", ""
+	in.Evidence, in.RuledOut = slices.Clone(in.Evidence), slices.Clone(in.RuledOut)
+	in.Path, in.Timeline = slices.Clone(in.Path), slices.Clone(in.Timeline)
+	texts := []*string{&in.Process, &in.Symptom, &in.Advice, &in.Outlook}
+	for _, list := range [][]string{in.Evidence, in.RuledOut} {
+		for i := range list {
+			texts = append(texts, &list[i])
+		}
+	}
+	for i := range in.Path {
+		texts = append(texts, &in.Path[i].Name)
+	}
+	for i := range in.Timeline {
+		texts = append(texts, &in.Timeline[i].Note)
+	}
+	for _, t := range texts {
+		*t = s.text(*t)
+	}
+	return &in
+}
