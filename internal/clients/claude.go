@@ -31,7 +31,7 @@ var RetryVariables = []string{
 }
 
 // ProxyOrder is the order in which Claude Code looks for its proxy.
-var ProxyOrder = []string{"https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"}
+var ProxyOrder = []string{"https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"}
 
 // maxValue is longer than any number or switch, and shorter than any key.
 const maxValue = 16
@@ -85,7 +85,9 @@ func (s *Settings) API() observe.Endpoint {
 // Proxy returns the proxy in force, which may hold a password. NO_PROXY may exempt a host from it.
 func (s *Settings) Proxy() (Value, bool) {
 	for _, name := range ProxyOrder {
-		if value, _ := s.Lookup(name); value.Text != "" {
+		value, _ := s.Lookup(name)
+		passedOver := strings.EqualFold(name, "all_proxy") && strings.HasPrefix(value.Text, "socks")
+		if value.Text != "" && !passedOver {
 			return value, true
 		}
 	}

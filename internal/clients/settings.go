@@ -1,10 +1,7 @@
 package clients
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -28,6 +25,7 @@ const (
 	Local   Scope = "local"
 	Project Scope = "project"
 	User    Scope = "user"
+	Global  Scope = "global"
 	Shell   Scope = "shell"
 )
 
@@ -44,7 +42,7 @@ type Layer struct {
 	Path string
 	// Env may hold keys and passwords.
 	Env map[string]string
-	// JSON is the whole document, without a byte order mark.
+	// JSON is the whole document, in UTF-8 with no byte order mark.
 	JSON []byte
 	// Err says why a file that exists gives no variables.
 	Err error
@@ -59,7 +57,7 @@ type Value struct {
 
 // Settings are the variables that Claude Code sees.
 type Settings struct {
-	// Layers are in order, strongest first. A file that does not exist has none.
+	// Layers are in order, strongest first. A usual file that does not exist has none.
 	Layers []Layer
 	// ConfigDir holds the user's settings and transcripts, and Dir is the project.
 	ConfigDir, Dir string
@@ -110,6 +108,7 @@ func (s *Settings) loadFiles(p *process) {
 			s.loadFile(p, scope, s.Path(scope))
 		}
 	}
+	s.loadGlobal(p)
 }
 
 // Path returns the file of the Local, Project or User scope.
@@ -127,39 +126,30 @@ func (s *Settings) loadFile(p *process, scope Scope, path string) {
 	switch data, err := p.root.ReadShared(path, MaxSettings); {
 	case err == nil:
 		s.Layers = append(s.Layers, ParseLayer(scope, path, data))
-	case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR):
+	case scope == Flag, !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR):
 		s.Layers = append(s.Layers, Layer{Scope: scope, Path: path, Err: err})
 	}
 }
 
-// ParseLayer reads a settings document as the client does: with or without a
-// byte order mark, and not at all if it has a comment or a trailing comma.
-func ParseLayer(scope Scope, path string, data []byte) Layer {
-	layer := Layer{Scope: scope, Path: path, Env: map[string]string{}}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	if len(bytes.TrimSpace(data)) == 0 {
-		data = []byte("{}")
+// loadGlobal reads the client's state file. It grows to many megabytes, so only its env is parsed.
+func (s *Settings) loadGlobal(p *process) {
+	path := filepath.Join(p.configDir("CLAUDE_CONFIG_DIR", ""), ".claude.json")
+	data, _ := p.root.ReadOwn(path, 16*MaxSettings)
+	if env := gjson.GetBytes(data, "env"); env.IsObject() {
+		s.Layers = append(s.Layers, Layer{Scope: Global, Path: path, Env: variablesOf(env)})
 	}
-	var top map[string]json.RawMessage
-	var syntax *json.SyntaxError
-	switch err := json.Unmarshal(data, &top); {
-	case errors.As(err, &syntax):
-		line := 1 + bytes.Count(data[:min(int(syntax.Offset), len(data))], []byte("\n"))
-		layer.Err = fmt.Errorf("line %d is not strict JSON: %w", line, err)
-	case top == nil:
-		layer.Err = errors.New("not a JSON object")
+}
+
+// Put adds the layer of a file, in its place among the others, or replaces it.
+func (s *Settings) Put(layer Layer) {
+	if i := slices.IndexFunc(s.Layers, func(l Layer) bool { return l.Path == layer.Path }); i >= 0 {
+		layer.Scope = s.Layers[i].Scope
+		s.Layers[i] = layer
+		return
 	}
-	if layer.Err != nil {
-		return layer
-	}
-	layer.JSON = data
-	if env := gjson.ParseBytes(top["env"]); env.IsObject() {
-		env.ForEach(func(name, value gjson.Result) bool {
-			layer.Env[name.String()] = value.String()
-			return true
-		})
-	}
-	return layer
+	order := []Scope{Managed, Flag, Local, Project, User, Global, Shell}
+	s.Layers = append(s.Layers, layer)
+	slices.SortStableFunc(s.Layers, func(a, b Layer) int { return slices.Index(order, a.Scope) - slices.Index(order, b.Scope) })
 }
 
 // All returns each place where a variable is set. The first is in force.

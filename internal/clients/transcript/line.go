@@ -26,6 +26,8 @@ const (
 	Prompt
 	ToolResult
 	Interrupt
+	// Resume is a headless client's note to the model that its answer broke off.
+	Resume
 	CallStarted
 	Compacted
 )
@@ -43,6 +45,14 @@ type Line struct {
 	Time time.Time
 	// Dir is the client's working directory, in JSON's escapes.
 	Dir []byte
+	// Version is the client's, and Route the kind of endpoint that it uses from here on.
+	Version, Route []byte
+	// UUID is kept by a copy of the line.
+	UUID []byte
+	// Text is the length of the message's text and tool results.
+	Text int
+	// Denied marks the result of a call that was not run.
+	Denied bool
 	// Calls are those that an Answer asks for, or the one of CallStarted.
 	Calls []Call
 	// Results are the IDs of the calls that a ToolResult ends.
@@ -50,7 +60,7 @@ type Line struct {
 	// Images counts those in the message, and LargestImage is in bytes.
 	Images, LargestImage int
 
-	typ, subtype, uuid, agent []byte
+	typ, subtype, agent []byte
 	// logsRequests marks a line that only a version with Request lines writes.
 	logsRequests bool
 	request      request
@@ -124,11 +134,17 @@ func (l *Line) field(c *cursor, key []byte) {
 	case "subtype":
 		l.subtype = c.name()
 	case "uuid":
-		l.uuid = c.name()
+		l.UUID = c.name()
 	case "agentId":
 		l.agent = c.name()
 	case "cwd":
 		l.Dir = c.text()
+	case "version":
+		l.Version = c.name()
+	case "provider":
+		l.Route = c.name()
+	case "toolDenialKind":
+		l.Denied = len(c.name()) > 0
 	case "message":
 		if string(l.typ) == "api-request-blob" {
 			c.skip()
@@ -215,89 +231,6 @@ func (l *Line) errorObject(c *cursor) {
 	})
 }
 
-func (l *Line) messageField(c *cursor, key []byte) {
-	m := &l.message
-	switch string(key) {
-	case "id":
-		m.id = c.name()
-	case "model":
-		m.model = c.name()
-	case "stop_reason":
-		m.stop = c.name()
-	case "usage":
-		c.fields(func(key []byte) {
-			switch string(key) {
-			case "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens":
-				m.tokens += c.count()
-			default:
-				c.skip()
-			}
-		})
-	case "content":
-		if c.peek() == '"' {
-			l.textBlock(c.text())
-			return
-		}
-		c.items(func() { l.block(c, true) })
-	default:
-		c.skip()
-	}
-}
-
-func (l *Line) textBlock(text []byte) {
-	l.message.output = true
-	l.message.interrupt = l.message.interrupt || bytes.HasPrefix(text, []byte("[Request interrupted by user"))
-	l.fault.text = text
-}
-
-// block reads a content block. Within a tool's result only images count.
-func (l *Line) block(c *cursor, top bool) {
-	var typ, text, result []byte
-	var call Call
-	var size int
-	c.fields(func(key []byte) {
-		switch string(key) {
-		case "type":
-			typ = c.name()
-		case "text":
-			text = c.text()
-		case "id":
-			call.ID = c.name()
-		case "name":
-			call.Name = c.name()
-		case "input":
-			call.Input = maphash.Bytes(seed, c.raw())
-		case "tool_use_id":
-			result = c.name()
-		case "source":
-			size = len(c.raw()) * 3 / 4 // base64
-		case "content":
-			c.items(func() { l.block(c, false) })
-		default:
-			c.skip()
-		}
-	})
-	if string(typ) == "image" {
-		l.Images++
-		l.LargestImage = max(l.LargestImage, size)
-	}
-	if !top {
-		return
-	}
-	switch string(typ) {
-	case "thinking", "redacted_thinking":
-	case "text":
-		l.textBlock(text)
-	case "tool_result":
-		l.Results = append(l.Results, result)
-	case "tool_use":
-		l.Calls = append(l.Calls, call)
-		fallthrough
-	default:
-		l.message.output = true
-	}
-}
-
 func (l *Line) kind() Kind {
 	switch string(l.typ) {
 	case "api-request":
@@ -324,6 +257,8 @@ func (l *Line) kind() Kind {
 			return ToolResult
 		case !l.message.meta:
 			return Prompt
+		case bytes.HasPrefix(l.fault.text, []byte("Your response above was cut off mid-stream")):
+			return Resume
 		}
 	case "call-started":
 		return CallStarted

@@ -18,12 +18,14 @@ type Attempt struct {
 	Ended   time.Time
 	// Tokens is the size of the context, if any answer began.
 	Tokens int
-	// Continued marks a Failed attempt after which the turn went on, as a tool call was complete.
+	// Continued marks a Failed attempt after which the turn went on with the part that came.
 	Continued bool
 	// Resent is set once a later attempt repeats this one.
 	Resent bool
 	// Side marks a request outside the turn, such as a summary. Its answer may go unrecorded.
 	Side bool
+	// Inferred marks an attempt of an older version, which writes no Request lines.
+	Inferred bool
 
 	source, messageID     string
 	digest, shape, params uint64
@@ -70,6 +72,11 @@ func (t *Tracker) Add(l *Line) {
 		t.retry(l)
 	case Failure:
 		t.failure(l)
+	case Resume:
+		if a := t.before(l.Time); a != nil && a.Outcome.Result != observe.Failed {
+			a.closed, a.Continued = true, true
+			t.end(a, l.Time, observe.Outcome{Result: observe.Failed})
+		}
 	case ToolResult:
 		t.lastInput = l.Time
 	case Prompt:
@@ -199,7 +206,7 @@ func (a *Attempt) fallsBack(prev *Attempt, r *request) bool {
 // infer makes up for the missing Request line of an older version: the attempt
 // went out after the last input, or after the wait that the last error named.
 func (t *Tracker) infer(l *Line) *Attempt {
-	a := &Attempt{Attempt: observe.Attempt{Sent: t.lastInput, ID: string(l.uuid)}}
+	a := &Attempt{Attempt: observe.Attempt{Sent: t.lastInput, ID: string(l.UUID)}, Inferred: true}
 	if a.ID == "" {
 		a.ID = t.Conversation + "@" + l.Time.Format(time.RFC3339Nano)
 	}

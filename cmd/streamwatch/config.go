@@ -1,0 +1,72 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/alecthomas/kong"
+
+	"streamwatch/internal/clients"
+	"streamwatch/internal/config"
+)
+
+func init() {
+	commands = append(commands, kong.DynamicCommand("config", "Show Claude Code's retry settings and what they add up to, or apply a preset.", "", &configCommand{}))
+}
+
+type configCommand struct {
+	Apply    string  `placeholder:"PRESET" help:"Write a preset: interactive, ci, batch, slow-network or relay."`
+	Scope    *string `enum:"user,project,local" placeholder:"SCOPE" help:"The file to write: user (the default), project or local."`
+	DryRun   bool    `help:"Show what the preset would change, and write nothing."`
+	Settings string  `placeholder:"FILE" help:"What the client is given as --settings."`
+	Headless bool    `help:"Explain 'claude -p', not an interactive session."`
+	JSON     bool    `name:"json" help:"Print one JSON object."`
+}
+
+func (c *configCommand) Run() error {
+	if c.Apply == "" && (c.Scope != nil || c.DryRun) {
+		return errors.New("--scope and --dry-run need --apply PRESET")
+	}
+	dir, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	var args []string
+	if c.Settings != "" {
+		args = []string{"--settings", c.Settings}
+	}
+	settings := clients.LoadSettings(dir, os.Environ(), args)
+	change, err := c.apply(settings)
+	if err != nil {
+		return err
+	}
+	report := config.Explain(settings, config.ClientVersion(settings), c.Headless)
+	report.Applied = change
+	return printReport(report, c.JSON)
+}
+
+func (c *configCommand) apply(settings *clients.Settings) (*config.Change, error) {
+	if c.Apply == "" {
+		return nil, nil
+	}
+	preset, err := config.FindPreset(c.Apply)
+	if err != nil {
+		return nil, err
+	}
+	change, err := config.Plan(settings, preset, clients.Scope(*cmp.Or(c.Scope, new("user"))))
+	if err != nil || c.DryRun {
+		return change, err
+	}
+	return change, change.Write()
+}
+
+// printReport prints a report as text, or as one JSON object.
+func printReport(report interface{ Print(io.Writer) error }, asJSON bool) error {
+	if asJSON {
+		return json.NewEncoder(os.Stdout).Encode(report)
+	}
+	return report.Print(os.Stdout)
+}
