@@ -1,0 +1,89 @@
+# Run with `promtool test rules rules_test.yml`. Each case lists every alert that fires.
+rule_files: [rules.yml]
+evaluation_interval: 1m
+tests:
+  - name: the first incident of a kind raises interference, which ends by itself
+    interval: 1m
+    input_series:
+      - {series: 'up{job="j", instance="a"}', values: 1x60}
+      - {series: 'streamwatch_incidents_total{job="j", instance="a", observer="daemon", endpoint="api", party="firewall", cause="forged_reset"}', values: _x20 1x40}
+    promql_expr_test:
+      - {expr: &firing 'count by (alertname, instance) (ALERTS{alertstate="firing"})', eval_time: 19m}
+      - {expr: *firing, eval_time: 37m}
+      - {expr: *firing, eval_time: 33m, exp_samples: [{labels: '{alertname="StreamwatchInterference", instance="a"}', value: 1}]}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: StreamwatchInterference
+        exp_alerts:
+          - exp_labels: {job: j, instance: a, observer: daemon, endpoint: api, party: firewall, cause: forged_reset, severity: warning}
+            exp_annotations:
+              summary: "A firewall breaks connections from a to api: forged_reset."
+              description: The fault is on the way, not at the provider. `streamwatch report` on that host gives the evidence.
+
+  - name: old incidents raise nothing when scraping begins, nor after failed scrapes
+    interval: 1m
+    input_series:
+      - {series: 'up{job="j", instance="a"}', values: 1x9 0 0 1x9}
+      - {series: 'streamwatch_build_info{job="j", instance="a", observer="daemon"}', values: 1x9 stale _ 1x9}
+      - {series: 'streamwatch_incidents_total{job="j", instance="a", observer="daemon", endpoint="api", party="vpn", cause="tunnel_down"}', values: 7x9 stale _ 7x9}
+    promql_expr_test:
+      - {expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))', eval_time: 20m}
+
+  - name: one host's upstream incidents, its proxy's count of them and a thinking model raise nothing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="j", instance="a"}', values: 1x20}
+      - {series: 'up{job="j", instance="a-proxy"}', values: 1x20}
+      - {series: 'up{job="j", instance="b"}', values: 1x20}
+      - {series: 'streamwatch_incidents_total{job="j", instance="a", observer="daemon", endpoint="api", party="upstream", cause="silent"}', values: 0+1x20}
+      - {series: 'streamwatch_incidents_total{job="j", instance="a", observer="daemon", endpoint="api", party="upstream", cause="reset"}', values: 0+1x20}
+      - {series: 'streamwatch_incidents_total{job="j", instance="a-proxy", observer="proxy", endpoint="api", party="upstream", cause="reset"}', values: 0+1x20}
+      - {series: 'streamwatch_incidents_total{job="j", instance="b", observer="daemon", endpoint="api", party="none", cause="thinking"}', values: 0+1x20}
+      - {series: 'streamwatch_stalls_total{job="j", instance="a", observer="daemon", endpoint="api", attempt="1"}', values: 0+1x20}
+      - {series: 'streamwatch_stalls_total{job="j", instance="a", observer="daemon", endpoint="api", attempt="3+"}', values: 0+1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 20m}
+
+  - name: upstream trouble needs two hosts and a quarter of the fleet
+    interval: 1m
+    input_series:
+      - {series: 'streamwatch_incidents_total{job="j", instance="a", observer="daemon", endpoint="api", party="upstream", cause="silent"}', values: 0+1x40}
+      - {series: 'streamwatch_incidents_total{job="j", instance="b", observer="daemon", endpoint="api", party="upstream", cause="error_status"}', values: 0+1x40}
+      - {series: 'streamwatch_requests_total{job="j", instance="c", observer="daemon", endpoint="api"}', values: 0+9x40}
+      - {series: 'streamwatch_requests_total{job="j", instance="d", observer="daemon", endpoint="api"}', values: 0+9x40}
+      - {series: 'streamwatch_requests_total{job="j", instance="e", observer="daemon", endpoint="api"}', values: 0+9x40}
+      - {series: 'streamwatch_requests_total{job="j", instance="f", observer="daemon", endpoint="api"}', values: 0+9x40}
+      - {series: 'streamwatch_requests_total{job="j", instance="g", observer="daemon", endpoint="api"}', values: 0+9x40}
+      - {series: 'streamwatch_requests_total{job="j", instance="h", observer="daemon", endpoint="api"}', values: 0+9x40}
+      - {series: 'streamwatch_requests_total{job="j", instance="i", observer="daemon", endpoint="api"}', values: 0x19 9+9x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="StreamwatchUpstreamTrouble"}', value: 1}]}
+      - {expr: *firing, eval_time: 30m}
+
+  - name: a request stalls on its second and third attempts
+    interval: 1m
+    input_series:
+      - {series: 'up{job="j", instance="a"}', values: 1x20}
+      - {series: 'streamwatch_stalls_total{job="j", instance="a", observer="daemon", endpoint="api", attempt="1"}', values: _x5 1x15}
+      - {series: 'streamwatch_stalls_total{job="j", instance="a", observer="daemon", endpoint="api", attempt="2"}', values: _x8 1x12}
+      - {series: 'streamwatch_stalls_total{job="j", instance="a", observer="daemon", endpoint="api", attempt="3+"}', values: _x11 1x9}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m}
+      - {expr: *firing, eval_time: 11m, exp_samples: [{labels: '{alertname="StreamwatchStallOnEveryRetry", instance="a"}', value: 1}]}
+
+  - name: blind when it is down or misses events, but not when another exporter is down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="j", instance="a"}', values: 1x4 0x15}
+      - {series: 'streamwatch_build_info{job="j", instance="a", observer="daemon"}', values: 1x4 stale}
+      - {series: 'streamwatch_lost_events_total{job="j", instance="b", observer="daemon"}', values: 0x9 40x10}
+      - {series: 'streamwatch_history_saving{job="j", instance="c", observer="daemon"}', values: 1x4 0x15}
+      - {series: 'up{job="node", instance="d"}', values: 0x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m}
+      - expr: *firing
+        eval_time: 11m
+        exp_samples:
+          - {labels: '{alertname="StreamwatchBlind", instance="a"}', value: 1}
+          - {labels: '{alertname="StreamwatchBlind", instance="b"}', value: 1}
+          - {labels: '{alertname="StreamwatchHistoryNotSaved", instance="c"}', value: 1}
