@@ -9,6 +9,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"streamwatch/internal/child"
+	"streamwatch/internal/markdown"
 	"streamwatch/internal/metrics"
 	"streamwatch/internal/view"
 )
@@ -20,6 +21,7 @@ func init() {
 type runCommand struct {
 	Flags       userFlags         `embed:""`
 	MetricsFile string            `placeholder:"FILE" help:"Write Prometheus metrics when the command ends."`
+	Summary     string            `placeholder:"FILE" help:"Add a Markdown summary to this file, such as $$GITHUB_STEP_SUMMARY."`
 	Label       map[string]string `placeholder:"K=V" mapsep:"none" help:"Add a label to the metrics and the Markdown summary."`
 	Command     []string          `arg:"" passthrough:"partial" help:"The command and its arguments."`
 }
@@ -53,17 +55,9 @@ func (c *runCommand) run(argv []string) (child.Status, error) {
 	if _, err := child.Find(argv[0]); err != nil {
 		return child.Failure(err), err
 	}
-	out, err := openOutputs(c.Flags.Shared.JSON, c.Flags.Shared.Record)
+	out, err := c.outputs()
 	if err != nil {
 		return failed, err
-	}
-	if c.MetricsFile != "" {
-		m := metrics.New(metrics.Options{Observer: "run", Version: buildVersion(), Labels: c.Label, StallAfter: options.StallAfter})
-		if err := m.WriteFile(c.MetricsFile); err != nil {
-			return failed, fmt.Errorf("--metrics-file: %w", err)
-		}
-		out.add(m.Event)
-		out.atEnd(func() error { return m.WriteFile(c.MetricsFile) })
 	}
 	summary := view.NewSummary(os.Stderr)
 	out.add(summary.Event)
@@ -83,4 +77,30 @@ func (c *runCommand) run(argv []string) (child.Status, error) {
 	err = errors.Join(err, <-watched)
 	summary.Summary()
 	return status, errors.Join(err, out.close())
+}
+
+// outputs opens every file before the command starts, so that a wrong name costs no run.
+func (c *runCommand) outputs() (*outputs, error) {
+	out, err := openOutputs(c.Flags.Shared.JSON, c.Flags.Shared.Record)
+	if err != nil {
+		return nil, err
+	}
+	if c.MetricsFile != "" {
+		m := metrics.New(metrics.Options{Observer: "run", Version: buildVersion(), Labels: c.Label, StallAfter: c.Flags.Shared.StallAfter})
+		if err := m.WriteFile(c.MetricsFile); err != nil {
+			return nil, fmt.Errorf("--metrics-file: %w", err)
+		}
+		out.add(m.Event)
+		out.atEnd(func() error { return m.WriteFile(c.MetricsFile) })
+	}
+	if c.Summary != "" {
+		file, err := out.create(c.Summary, os.O_APPEND)
+		if err != nil {
+			return nil, fmt.Errorf("--summary: %w", err)
+		}
+		page := &markdown.Summary{Labels: c.Label}
+		out.add(page.Event)
+		out.atEnd(func() error { return page.Write(file) })
+	}
+	return out, nil
 }
