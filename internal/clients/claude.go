@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -37,6 +38,12 @@ var ProxyOrder = []string{"https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROX
 const maxValue = 16
 
 func claudeDir(p *process) string { return p.configDir("CLAUDE_CONFIG_DIR", ".claude") }
+
+// TranscriptDir returns where a Claude Code that the caller starts with this environment keeps its transcripts.
+func TranscriptDir(environ []string) string {
+	dir, _ := os.Getwd()
+	return filepath.Join(claudeDir(&process{Proc: Proc{UID: uint32(os.Getuid()), Environ: environ}, dir: dir}), "projects")
+}
 
 func isOn(text string) bool {
 	switch strings.ToLower(strings.TrimSpace(text)) {

@@ -1,0 +1,53 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"github.com/alecthomas/kong"
+	"golang.org/x/term"
+
+	"streamwatch/internal/clients"
+	"streamwatch/internal/history"
+	"streamwatch/internal/view/text"
+)
+
+func init() {
+	commands = append(commands, kong.DynamicCommand("history", "Count the failures in Claude Code's past transcripts, and test explanations.", "", &historyCommand{}))
+}
+
+type historyCommand struct {
+	Dirs []string `arg:"" optional:"" name:"dir" help:"Directories or files of transcripts; by default your own."`
+	JSON bool     `name:"json" help:"Print one JSON object."`
+}
+
+// historyMemory makes the collector free the buffers of very long lines early.
+const historyMemory = 70 << 20
+
+func (c *historyCommand) Run() error {
+	debug.SetMemoryLimit(historyMemory)
+	dirs := c.Dirs
+	if len(dirs) == 0 {
+		own := clients.TranscriptDir(os.Environ())
+		if _, err := os.Stat(own); errors.Is(err, fs.ErrNotExist) {
+			fmt.Fprintf(os.Stderr, "There is no %s. Name the directory of Claude Code's transcripts.\n", text.Clean(own))
+		} else {
+			dirs = []string{own}
+		}
+	}
+	scan, err := history.Find(dirs)
+	if err != nil {
+		return err
+	}
+	stop := func() {}
+	if term.IsTerminal(int(os.Stderr.Fd())) {
+		stop = scan.ShowProgress(os.Stderr)
+	}
+	report := scan.Read(time.Local)
+	stop()
+	return printReport(report, c.JSON)
+}
