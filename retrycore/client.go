@@ -111,8 +111,12 @@ func parseSetting(text string, unit Unit) (int64, bool) {
 		}
 		return 0, false
 	}
-	n, err := strconv.ParseInt(text, 10, 64)
-	return n, err == nil && (n > 0 || n == 0 && unit == Count)
+	// Claude Code reads a whole number in any notation, or else the leading digits.
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil || strings.ContainsAny(text, "_xXnN") {
+		n, err = strconv.ParseFloat(text[:len(text)-len(strings.TrimLeft(text, "0123456789"))], 64)
+	}
+	return int64(min(n, math.MaxInt32)), err == nil && (n >= 1 || n >= 0 && unit == Count)
 }
 
 func (s *settings) count(v Variable) int { return int(s.value(v, Count)) }

@@ -29,8 +29,10 @@ type Decision struct {
 	// Jitter is the most that chance may add to Delay.
 	Jitter time.Duration
 	Reason string
-	// Stuck marks an Abort because this conversation alone keeps timing out.
-	Stuck bool
+	// Spent marks an Abort because a limit is reached, of a failure that would
+	// otherwise be retried. Stuck marks the limit on a conversation that alone
+	// keeps timing out.
+	Spent, Stuck bool
 }
 
 // Resends reports whether the request is sent again, in either form.
@@ -134,14 +136,24 @@ func (p Policy) react(f Failure, h History) Decision {
 			d.Delay, d.Jitter = 0, 0
 		}
 		return d
+	case r.Persist:
+		d := p.retry(f, h)
+		if d.Action == Retry && p.NonStreaming && !f.NonStreaming {
+			d.Action, d.Reason = Fallback, fallbackReason(f)
+		}
+		return d
 	case r.Then == Proceed:
 		return Decision{Action: Proceed, Reason: fmt.Sprintf("%v, but the part that came is kept", f)}
 	case r.Then == Fallback && p.NonStreaming && !f.NonStreaming:
-		return Decision{Action: Fallback, Reason: fmt.Sprintf("%v; an answer without streaming may get through", f)}
+		return Decision{Action: Fallback, Reason: fallbackReason(f)}
 	case alike > 0:
 		return abort("%v, %d times", f, alike+1)
 	}
 	return abort("%v, at a point where it is not resent", f)
+}
+
+func fallbackReason(f Failure) string {
+	return fmt.Sprintf("%v; an answer without streaming may get through", f)
 }
 
 // retry resends unless one of the policy's limits forbids it.
@@ -163,18 +175,18 @@ func (p Policy) retry(f Failure, h History) Decision {
 	}
 	switch {
 	case p.stuck(f, h):
-		d = abort("this conversation timed out %d times in a row while others were answered", p.StuckAfter)
+		d = exhausted("this conversation timed out %d times in a row while others were answered", p.StuckAfter)
 		d.Stuck = true
 	case spent >= p.Retries:
-		return abort("%v, and all %d retries are spent", f, p.Retries)
+		return exhausted("%v, and all %d retries are spent", f, p.Retries)
 	case !p.Patient && p.MaxHint > 0 && f.Hint > p.MaxHint:
-		return abort("%v with a hint of %s, which is over the limit of %s", f, seconds(f.Hint), seconds(p.MaxHint))
+		return exhausted("%v with a hint of %s, which is over the limit of %s", f, seconds(f.Hint), seconds(p.MaxHint))
 	case reached(p.Overloads, overloaded):
-		return abort("the server was overloaded %d times", p.Overloads)
+		return exhausted("the server was overloaded %d times", p.Overloads)
 	case reached(p.NonStreamingTimeouts, wholeTimeout):
-		return abort("the request without streaming timed out %d times", p.NonStreamingTimeouts)
+		return exhausted("the request without streaming timed out %d times", p.NonStreamingTimeouts)
 	case p.Budget > 0 && h.Elapsed+d.Delay > p.Budget:
-		return abort("%v, and a resend would start after the budget of %s", f, seconds(p.Budget))
+		return exhausted("%v, and a resend would start after the budget of %s", f, seconds(p.Budget))
 	}
 	return d
 }
@@ -189,6 +201,12 @@ func (p Policy) stuck(f Failure, h History) bool {
 
 func abort(format string, args ...any) Decision {
 	return Decision{Action: Abort, Reason: fmt.Sprintf(format, args...)}
+}
+
+func exhausted(format string, args ...any) Decision {
+	d := abort(format, args...)
+	d.Spent = true
+	return d
 }
 
 // Cut says whether to close a client's silent connection for it, and why. It

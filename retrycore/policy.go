@@ -87,6 +87,9 @@ type Reaction struct {
 	AtOnce bool
 	// Then is what follows them: Fallback, Abort or Proceed.
 	Then Action
+	// Persist makes a Fallback one more retry, with its backoff and within its
+	// limits, and resends as a stream where a Fallback is not possible.
+	Persist bool
 }
 
 // Unlimited is a number of resends that only a policy's Retries bounds.
@@ -107,11 +110,14 @@ func Default() Policy {
 		NonStreamingTimeouts: 2,
 		Timers:               Timers{Headers: 10 * time.Minute, Idle: 10 * time.Minute, Whole: time.Hour, MissedPings: 3},
 		Streams: func(f Failure) Reaction {
-			// A gateway that damages one stream is likely to damage them all.
-			if f.Kind == Garbled {
-				return Reaction{Resends: 2, Then: Fallback}
+			switch f.Kind {
+			case Broken:
+				return Reaction{Resends: Unlimited, Then: Abort}
+			case ErrorEvent, Truncated:
+				return Reaction{Resends: 4, Then: Fallback, Persist: true}
 			}
-			return Reaction{Resends: Unlimited, Then: Abort}
+			// A gateway that damages or stalls one stream is likely to do so with all.
+			return Reaction{Resends: 2, Then: Fallback, Persist: true}
 		},
 	}
 }

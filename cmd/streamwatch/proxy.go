@@ -1,0 +1,145 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"streamwatch/internal/access"
+	"streamwatch/internal/metrics"
+	"streamwatch/internal/proxy"
+	"streamwatch/internal/proxy/dial"
+	"streamwatch/internal/proxy/exchange"
+	"streamwatch/internal/view"
+	"streamwatch/retrycore"
+)
+
+func init() {
+	commands = append(commands, kong.DynamicCommand("proxy", "Run the companion proxy, which saves turns that would be lost.", "", &proxyCommand{}))
+}
+
+// retryFlags are shared by proxy and run --proxy.
+type retryFlags struct {
+	Hold       string        `enum:"auto,all,none" default:"auto" placeholder:"auto" help:"What waits for an answer's end. auto: the ends of blocks, for Claude Code. all: the whole answer. none: nothing."`
+	Retries    int           `default:"10" placeholder:"10" help:"Resends of one request, the client's and the proxy's together."`
+	Budget     time.Duration `default:"30m" placeholder:"30m" help:"Start no resend later than this after the first attempt; 0 is no limit."`
+	Patient    bool          `help:"Retry 429 and 529 without limit."`
+	NoFallback bool          `help:"Never resend a request without streaming."`
+	MemoryMB   int64         `name:"memory-mb" default:"512" placeholder:"512" help:"Cap on all buffers together."`
+}
+
+func (f *retryFlags) config() (proxy.Config, error) {
+	if f.Retries < 0 || f.Budget < 0 {
+		return proxy.Config{}, errors.New("--retries and --budget must not be negative")
+	}
+	if f.MemoryMB < 1 || f.MemoryMB > 1<<20 {
+		return proxy.Config{}, errors.New("--memory-mb must be from 1 to 1048576")
+	}
+	policy := retrycore.Default()
+	policy.Retries, policy.Budget, policy.Patient, policy.NonStreaming = f.Retries, f.Budget, f.Patient, !f.NoFallback
+	return proxy.Config{Policy: policy, Hold: exchange.Hold(f.Hold), Memory: exchange.NewMemory(f.MemoryMB << 20)}, nil
+}
+
+type proxyCommand struct {
+	Listen       string        `default:"127.0.0.1:9854" placeholder:"ADDR" help:"Where to listen. A bare port means loopback. Default: ${default}."`
+	Upstream     string        `default:"https://api.anthropic.com" placeholder:"URL" env:"STREAMWATCH_UPSTREAM" help:"The base URL to forward to. Default: ${default}."`
+	CA           []string      `name:"ca" placeholder:"FILE" sep:"none" help:"Trust these issuers too."`
+	Retry        retryFlags    `embed:""`
+	EarlyHeaders bool          `help:"Send headers and keep-alives while the upstream is silent, so that a CDN in front does not time out."`
+	KeepAlive    time.Duration `default:"15s" placeholder:"15s" help:"The pause between those keep-alives."`
+	StallAfter   time.Duration `default:"20s" placeholder:"20s" help:"Silence that is reported as a stall."`
+	Drain        time.Duration `default:"10m" placeholder:"10m" help:"How long answers under way may go on after SIGTERM."`
+	JSON         string        `name:"json" placeholder:"FILE" help:"Append events as JSON Lines; - is standard output."`
+	Metrics      string        `placeholder:"ADDR" help:"Serve /metrics at this address."`
+	WebConfig    string        `placeholder:"FILE" help:"TLS and passwords for /metrics, in the format of Prometheus's exporters."`
+}
+
+func (c *proxyCommand) config() (proxy.Config, error) {
+	config, err := c.Retry.config()
+	if err != nil {
+		return config, err
+	}
+	if c.KeepAlive < 100*time.Millisecond || c.StallAfter <= 0 {
+		return config, errors.New("--keep-alive must be 100ms or more, and --stall-after above zero")
+	}
+	if config.StallAfter = c.StallAfter; c.EarlyHeaders {
+		config.Early = c.KeepAlive
+	}
+	if config.Upstream, err = proxy.ParseUpstream(c.Upstream); err != nil {
+		return config, fmt.Errorf("--upstream: %w", err)
+	}
+	config.Dialer, err = dial.FromEnv(config.Upstream, os.Getenv, c.CA...)
+	return config, err
+}
+
+func (c *proxyCommand) Run() error {
+	config, err := c.config()
+	if err != nil {
+		return err
+	}
+	listener, err := proxy.Listen(c.Listen, config.Upstream)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	defer listener.Close()
+	out, err := appendOutputs(c.JSON, "")
+	if err != nil {
+		return err
+	}
+	m := metrics.New(metrics.Options{Observer: "proxy", Version: buildVersion(), StallAfter: c.StallAfter})
+	if c.Metrics != "" {
+		stopMetrics, err := m.Serve(c.Metrics, c.WebConfig)
+		if err != nil {
+			return err
+		}
+		out.atEnd(stopMetrics)
+		out.add(m.Event)
+	}
+	daemon := access.NewReporter()
+	defer daemon.Close()
+	out.add(daemon.Event)
+	out.add(view.NewLines(textOutput(c.JSON)).Event)
+	config.Emit = out.emit
+	config.Decided = func(action, reason string) {
+		m.Decision(action, reason)
+		daemon.Decision(action, reason)
+	}
+	stop, force := c.untilDrained()
+	c.announce(listener.Addr(), config)
+	return errors.Join(proxy.New(config).Serve(stop, force, listener), out.close())
+}
+
+func (c *proxyCommand) announce(addr net.Addr, config proxy.Config) {
+	fmt.Fprintf(os.Stderr, "streamwatch proxy is listening on http://%s and forwards to %s://%s\n", addr, config.Upstream.Scheme, config.Upstream.Host)
+	if config.Upstream.Hostname() == proxy.Provider {
+		fmt.Fprintln(os.Stderr, proxy.BaseURLCost)
+	}
+}
+
+// untilDrained ends stop at the first signal, and force at the second or after --drain.
+func (c *proxyCommand) untilDrained() (stop, force context.Context) {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
+	// A reader of the log that goes away must not take the clients' answers with it.
+	signal.Ignore(syscall.SIGPIPE)
+	stop, stopNow := context.WithCancel(context.Background())
+	force, forceNow := context.WithCancel(context.Background())
+	go func() {
+		defer forceNow()
+		<-signals
+		stopNow()
+		fmt.Fprintln(os.Stderr, "streamwatch proxy is finishing the answers under way; a second signal ends them")
+		select {
+		case <-signals:
+		case <-time.After(c.Drain):
+		}
+	}()
+	return stop, force
+}

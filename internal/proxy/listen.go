@@ -1,0 +1,40 @@
+package proxy
+
+import (
+	"errors"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"streamwatch/internal/proxy/dial"
+)
+
+// Provider is the host at which Claude Code needs no base URL.
+const Provider = "api.anthropic.com"
+
+// BaseURLCost is what a user of Provider gives up for the proxy.
+const BaseURLCost = "Behind any base URL, Claude Code has no Artifact tool, no global prompt-cache scope, five betas fewer and no request-id headers, " +
+	"and tries older models after status 400, 403 or 404. streamwatch reports each such change of model."
+
+// Listen opens addr. An address without a host, or a bare port, is on loopback.
+func Listen(addr string, upstream *url.URL) (net.Listener, error) {
+	if !strings.Contains(addr, ":") {
+		addr = ":" + addr
+	}
+	if strings.HasPrefix(addr, ":") {
+		addr = "127.0.0.1" + addr
+	}
+	l, err := net.Listen("tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	own := l.Addr().(*net.TCPAddr)
+	host, port, _ := net.SplitHostPort(dial.Address(upstream))
+	ip := net.ParseIP(strings.Replace(strings.ToLower(host), "localhost", "127.0.0.1", 1))
+	if port == strconv.Itoa(own.Port) && (own.IP.Equal(ip) || own.IP.IsUnspecified() && ip.IsLoopback()) {
+		l.Close()
+		return nil, errors.New("this is the upstream's own address, so every request would go round in a circle")
+	}
+	return l, nil
+}

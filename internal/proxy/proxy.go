@@ -1,0 +1,251 @@
+// Package proxy is the companion proxy: an HTTP server in front of one LLM API
+// that retries what can be retried, and lets no broken answer through.
+package proxy
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"path"
+	"strings"
+	"sync"
+	"time"
+
+	"streamwatch/correlate/event"
+	"streamwatch/internal/proxy/dial"
+	"streamwatch/internal/proxy/exchange"
+	"streamwatch/internal/proxy/format"
+	"streamwatch/retrycore"
+)
+
+// Config sets a proxy up. Only Upstream and Policy are required.
+type Config struct {
+	// Upstream is the base URL. Its path goes before that of each request.
+	Upstream *url.URL
+	Dialer   *dial.Dialer
+	// Prefix is a path that every request must begin with, and that is not passed on.
+	Prefix string
+	// Policy's timers count only where the client's own cannot: see Early.
+	Policy retrycore.Policy
+	Hold   exchange.Hold
+	// Early is the silence after which a client gets headers and keep-alives that
+	// the upstream has not sent, or zero.
+	Early      time.Duration
+	StallAfter time.Duration
+	Memory     *exchange.Memory
+	// Lookup gives Claude Code's variables, where they are known.
+	Lookup func(name string) string
+	// Emit gets the events, and Decided the short names of each decision and its
+	// failure. Both are called from many goroutines.
+	Emit    func(event.Event)
+	Decided func(action, reason string)
+}
+
+// Proxy is an http.Handler.
+type Proxy struct {
+	config    Config
+	transport *http.Transport
+	engine    *exchange.Engine
+	other     *httputil.ReverseProxy
+}
+
+// quiet takes the place of net/http's logs, which quote URLs and bytes from peers.
+var quiet = log.New(io.Discard, "", 0)
+
+// New returns a proxy.
+func New(c Config) *Proxy {
+	if c.Dialer == nil {
+		c.Dialer = new(dial.Dialer)
+	}
+	p := &Proxy{config: c, transport: c.Dialer.Transport(c.Upstream)}
+	p.engine = &exchange.Engine{
+		Transport: p.transport, Memory: c.Memory, Hold: c.Hold, Early: c.Early, StallAfter: c.StallAfter,
+		Open:    func(ctx context.Context) (net.Conn, error) { return c.Dialer.Open(ctx, c.Upstream) },
+		Observe: newReporter(c).observe,
+	}
+	p.other = &httputil.ReverseProxy{
+		Transport: p.transport, FlushInterval: -1, ErrorLog: quiet,
+		Rewrite: func(r *httputil.ProxyRequest) {
+			for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
+				if values, ok := r.In.Header[name]; ok {
+					r.Out.Header[name] = values
+				}
+			}
+			r.Out.URL.RawQuery = r.In.URL.RawQuery
+			p.address(r.Out)
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			refuse(w, &format.Messages, http.StatusBadGateway, "no reply from the upstream: "+exchange.Describe(err))
+		},
+	}
+	return p
+}
+
+// ParseUpstream reads a base URL. Its errors do not quote it, as it may hold a key.
+func ParseUpstream(text string) (*url.URL, error) {
+	u, err := url.Parse(strings.TrimSpace(text))
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, errors.New("not a URL such as https://api.anthropic.com")
+	}
+	return u, nil
+}
+
+// address points a request at the upstream, whatever host it names.
+func (p *Proxy) address(r *http.Request) {
+	base := p.config.Upstream
+	prefix, rest := strings.TrimSuffix(base.EscapedPath(), "/"), strings.TrimPrefix(r.URL.EscapedPath(), p.config.Prefix)
+	// OpenAI's base URLs end in /v1, and people give that to both the client and the proxy.
+	if path.Base(prefix) == "v1" && strings.HasPrefix(rest, "/v1/") {
+		prefix = strings.TrimSuffix(prefix, "/v1")
+	}
+	u := &url.URL{Scheme: base.Scheme, Host: base.Host, RawPath: prefix + rest, RawQuery: strings.Trim(base.RawQuery+"&"+r.URL.RawQuery, "&")}
+	u.Path, _ = url.PathUnescape(u.RawPath) // Both parts were escaped by net/url.
+	r.URL, r.Host, r.RequestURI, r.TransferEncoding, r.Close = u, "", "", nil, false
+	r.Header.Del("Expect") // The body is here already.
+	if password, _ := base.User.Password(); base.User != nil && r.Header.Get("Authorization") == "" {
+		r.SetBasicAuth(base.User.Username(), password)
+	}
+	if _, ok := r.Header["User-Agent"]; !ok {
+		r.Header.Set("User-Agent", "") // Else net/http adds its own.
+	}
+}
+
+func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	api := format.Of(r)
+	if r.Method == http.MethodConnect {
+		refuse(w, api, http.StatusMethodNotAllowed, "give this address as the base URL, not as HTTPS_PROXY")
+		return
+	}
+	if !strings.HasPrefix(r.URL.Path, p.config.Prefix) {
+		refuse(w, api, http.StatusNotFound, "this proxy serves only the command that it was started for")
+		return
+	}
+	body, err := p.config.Memory.ReadBody(r.Context(), patientBody{r.Body, http.NewResponseController(w)}, r.ContentLength)
+	if err != nil {
+		refuseBody(w, api, err)
+		return
+	}
+	defer body.Close()
+	if api == nil {
+		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body.Bytes)), int64(len(body.Bytes))
+		w.Header()["Content-Type"], w.Header()["Date"] = nil, nil // Else net/http adds its own.
+		p.other.ServeHTTP(w, r)
+		return
+	}
+	call := exchange.Call{Request: r.Clone(r.Context()), Body: body, Format: api}
+	exchange.RemoveHopHeaders(call.Request.Header)
+	p.address(call.Request)
+	call.Client, call.Obeys = exchange.Identify(r.Header, p.config.Lookup)
+	call.Policy = p.policy(call.Client)
+	if p.engine.Serve(w, call) != nil {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// policy fits the configured one to a client, so that the proxy does no worse than it.
+func (p *Proxy) policy(c retrycore.Client) retrycore.Policy {
+	policy := p.config.Policy
+	// A 404 is the client's to see. Claude Code resends without streaming by itself.
+	policy.NonStreamingOn404 = false
+	known := c.Name == retrycore.ClaudeCode && p.config.Lookup != nil
+	if known {
+		policy.NonStreaming = policy.NonStreaming && c.NonStreaming
+		if policy.Retries == retrycore.Default().Retries && c.Retries > policy.Retries {
+			policy.Retries, policy.Budget = c.Retries, 0
+		}
+		policy.Patient = policy.Patient || c.Patient
+	}
+	switch missed := policy.Timers.MissedPings; {
+	case p.config.Early > 0:
+		// Keep-alives defeat the client's timers, so ours stand in for them.
+	case known && p.config.Upstream.Hostname() == Provider:
+		// The client now waits as long as behind a relay. Alone it would have resent sooner.
+		policy.Timers = retrycore.ForClient(c.Name, retrycore.Setup{Lookup: p.config.Lookup}).Timers
+		policy.Timers.MissedPings = missed
+	default:
+		policy.Timers = retrycore.Timers{MissedPings: missed}
+	}
+	return policy
+}
+
+// uploadPause is the longest that a client may pause in its request, holding memory.
+const uploadPause = time.Minute
+
+type patientBody struct {
+	io.Reader
+	control *http.ResponseController
+}
+
+func (b patientBody) Read(p []byte) (int, error) {
+	// A writer without deadlines merely has no limit.
+	_ = b.control.SetReadDeadline(time.Now().Add(uploadPause))
+	n, err := b.Reader.Read(p)
+	if err == nil || errors.Is(err, io.EOF) {
+		_ = b.control.SetReadDeadline(time.Time{})
+	}
+	return n, err
+}
+
+func refuseBody(w http.ResponseWriter, api *format.Format, err error) {
+	w.Header().Set("Connection", "close")
+	switch {
+	case errors.Is(err, exchange.ErrTooLarge):
+		refuse(w, api, http.StatusRequestEntityTooLarge, err.Error())
+	case errors.Is(err, exchange.ErrNoRoom):
+		w.Header().Set("Retry-After", "1")
+		refuse(w, api, http.StatusServiceUnavailable, err.Error()+"; raise --memory-mb")
+	default:
+		// Not 400, which would make Claude Code try an older model.
+		refuse(w, api, http.StatusRequestTimeout, "the request's body broke off")
+	}
+}
+
+func refuse(w http.ResponseWriter, api *format.Format, status int, text string) {
+	if api == nil {
+		api = &format.Messages
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(api.Error(status, "streamwatch: "+text))
+}
+
+// Serve answers on l until stop ends. Then it lets the requests under way
+// finish, until force ends. It has emitted every event when it returns.
+func (p *Proxy) Serve(stop, force context.Context, l net.Listener) error {
+	defer p.transport.CloseIdleConnections()
+	// The server forgets a connection that is upgraded to a WebSocket.
+	var handlers sync.RWMutex
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			handlers.RLock()
+			defer handlers.RUnlock()
+			p.ServeHTTP(w, r)
+		}),
+		BaseContext:       func(net.Listener) context.Context { return force },
+		ReadHeaderTimeout: uploadPause,
+		// Longer than any client keeps a connection, so that it is the client that closes.
+		IdleTimeout: 15 * time.Minute,
+		ErrorLog:    quiet,
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(l) }()
+	var err error
+	select {
+	case err = <-failed:
+		err = fmt.Errorf("accept connections: %w", err)
+	case <-stop.Done():
+	}
+	if server.Shutdown(force) != nil {
+		server.Close()
+	}
+	handlers.Lock()
+	defer handlers.Unlock()
+	return err
+}
