@@ -3,13 +3,16 @@ package lab
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -125,6 +128,24 @@ func (h *Host) AllowSudo() {
 func (h *Host) Path(path string) string {
 	h.Boot()
 	return fmt.Sprintf("/proc/%d/root%s", h.init.Process.Pid, path)
+}
+
+// Processes returns the host's processes, by the IDs that the test sees.
+func (h *Host) Processes() (all []procfs.Proc) {
+	_ = filepath.WalkDir(h.Cgroup, func(path string, d fs.DirEntry, err error) error {
+		if err != nil || d.Name() != "cgroup.procs" {
+			return nil
+		}
+		text, _ := os.ReadFile(path)
+		for field := range strings.FieldsSeq(string(text)) {
+			pid, _ := strconv.Atoi(field)
+			if p, err := procfs.NewProc(pid); err == nil {
+				all = append(all, p)
+			}
+		}
+		return nil
+	})
+	return all
 }
 
 // enter runs f among the host's mounts. Processes that it starts are the host's.

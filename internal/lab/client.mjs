@@ -21,7 +21,7 @@ const headers = { 'content-type': 'application/json', 'x-api-key': process.env.A
 
 async function dial(signal) {
   if (!secure || !process.env.HTTPS_PROXY) {
-    const socket = net.connect({ host: url.hostname, port, noDelay: true, autoSelectFamily: true });
+    const socket = net.connect({ host: url.hostname, port, noDelay: true });
     await once(socket, 'connect', { signal }).catch((err) => { socket.destroy(); throw err; });
     return socket;
   }
@@ -35,7 +35,7 @@ async function dial(signal) {
 
 // The one pooled connection.
 let socket, session;
-const agent = new http.Agent({ keepAlive: true, maxSockets: 1 });
+const agent = new http.Agent({ keepAlive: true, keepAliveMsecs: 60_000, maxSockets: 1 });
 agent.createConnection = () => socket;
 
 async function connect(signal) {

@@ -120,6 +120,24 @@ func (c *Cmd) Background() *Output {
 	return out
 }
 
+// Daemon starts the command and waits until ready reports true.
+func (c *Cmd) Daemon(ready func() bool) *Cmd {
+	out, ended := c.Background(), make(chan error, 1)
+	go func() { ended <- c.Wait() }()
+	Await(c.host.lab.t, c.Args[0], func() bool {
+		if len(ended) > 0 {
+			c.host.lab.t.Fatalf("lab: %s ended: %v\n%s", c.Args[0], <-ended, out)
+		}
+		return ready()
+	})
+	return c
+}
+
+// Service starts a program and waits until it listens on a TCP port.
+func (h *Host) Service(port uint16, argv ...string) *Cmd {
+	return h.Command(argv...).Daemon(func() bool { return h.Listens(port) })
+}
+
 // Output is a buffer that may be read while it is written.
 type Output struct {
 	mu   sync.Mutex

@@ -5,35 +5,40 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"streamwatch/internal/lab/tun"
 )
+
+// Tap is a device in the wire. It returns the IP packet to pass on, or nil, and
+// may reply to the sender. Its calls do not overlap.
+type Tap func(packet []byte, reply func([]byte)) []byte
+
+// Tap puts a device on the link after the first router. It needs Config.Delay.
+func (l *Lab) Tap(tap Tap) {
+	if l.Delay == 0 {
+		l.t.Fatalf("lab: only a link with delay can be tapped")
+	}
+	l.tapMu.Lock()
+	defer l.tapMu.Unlock()
+	l.tap = tap
+}
 
 // delayLine joins two hosts by a pair of TUN devices, as not every kernel has netem.
 func (l *Lab) delayLine(h, parent *Host, delay time.Duration) {
 	a, b := h.openTUN("eth0"), parent.openTUN(h.Port)
-	go carry(a, b, delay)
-	go carry(b, a, delay)
+	go l.carry(a, b, delay)
+	go l.carry(b, a, delay)
 }
 
-func (h *Host) openTUN(name string) *os.File {
-	var fd int
-	h.lab.Check(h.Do(func() error {
-		req, err := unix.NewIfreq(name)
-		if err != nil {
-			return err
-		}
-		if fd, err = unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0); err != nil {
-			return err
-		}
-		req.SetUint16(unix.IFF_TUN | unix.IFF_NO_PI)
-		return unix.IoctlIfreq(fd, unix.TUNSETIFF, req)
+func (h *Host) openTUN(name string) (device *os.File) {
+	h.lab.Check(h.Do(func() (err error) {
+		device, err = tun.Open(name)
+		return err
 	}))
-	tun := os.NewFile(uintptr(fd), name)
-	h.lab.Cleanup(func() { tun.Close() })
-	return tun
+	h.lab.Cleanup(func() { device.Close() })
+	return device
 }
 
-func carry(from, to *os.File, delay time.Duration) {
+func (l *Lab) carry(from, to *os.File, delay time.Duration) {
 	type packet struct {
 		due  time.Time
 		data []byte
@@ -51,6 +56,14 @@ func carry(from, to *os.File, delay time.Duration) {
 		if err != nil {
 			return
 		}
-		wire <- packet{time.Now().Add(delay), bytes.Clone(buf[:n])}
+		data := bytes.Clone(buf[:n])
+		l.tapMu.Lock()
+		if l.tap != nil {
+			data = l.tap(data, func(reply []byte) { _, _ = from.Write(reply) })
+		}
+		l.tapMu.Unlock()
+		if data != nil {
+			wire <- packet{time.Now().Add(delay), data}
+		}
 	}
 }

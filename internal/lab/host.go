@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 )
@@ -24,8 +23,6 @@ type Host struct {
 	// Gateway4 and Gateway6 are the other end of eth0, and Port is the device there.
 	Gateway4, Gateway6 netip.Addr
 	Port               string
-	// Netlink changes the host's links, addresses and routes.
-	Netlink *netlink.Handle
 	// Home and UserHome are the new home directories of root and of the ordinary
 	// user, and Cgroup holds the host's processes. They exist once Boot has run.
 	Home, UserHome, Cgroup string
@@ -45,19 +42,17 @@ func (l *Lab) newHost(name string) *Host {
 		Home: filepath.Join(l.Dir, name, "root"), UserHome: filepath.Join(l.Dir, name, UserName),
 	}
 	l.Check(onThread(func() (err error) {
-		if h.net, err = netns.New(); err != nil {
-			return err
-		}
-		h.Netlink, err = netlink.NewHandle(unix.NETLINK_ROUTE)
+		h.net, err = netns.New()
 		return err
 	}))
 	l.Cleanup(func() {
-		h.Netlink.Close()
+		h.mu.Lock()
+		defer h.mu.Unlock()
 		h.net.Close()
 	})
 	h.Sysctl("ipv6/conf/default/accept_dad=0", "ipv6/conf/all/accept_dad=0",
 		"ipv4/conf/all/rp_filter=0", "ipv4/conf/default/rp_filter=0")
-	l.Check(h.Netlink.LinkSetUp(h.Link("lo")))
+	h.Up("lo")
 	return h
 }
 
@@ -79,11 +74,15 @@ func onThread(f func() error) error {
 	return <-done
 }
 
-// Do runs f in the host's network namespace. Sockets that f opens stay there;
-// goroutines that it starts run outside.
+// Do runs f in the host's network namespace. Sockets that f opens stay there,
+// and the netlink package acts there; goroutines that it starts run outside.
 func (h *Host) Do(f func() error) error {
 	return onThread(func() error {
-		if err := netns.Set(h.net); err != nil {
+		// A late caller must fail, and not enter whatever has the descriptor's number by now.
+		h.mu.Lock()
+		err := netns.Set(h.net)
+		h.mu.Unlock()
+		if err != nil {
 			return fmt.Errorf("enter %s: %w", h.Name, err)
 		}
 		return f()

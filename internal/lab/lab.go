@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -57,6 +58,8 @@ type Lab struct {
 	t      T
 	cgroup string
 	links  int
+	tapMu  sync.Mutex
+	tap    Tap
 }
 
 // New builds a lab, which lasts until t ends.

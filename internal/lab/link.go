@@ -1,9 +1,11 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -38,14 +40,21 @@ func (l *Lab) join(h, parent *Host, s subnet, delay time.Duration) {
 		l.delayLine(h, parent, delay)
 	} else {
 		// The kernel reports a carrier up to a second late if both ends have the same index.
-		l.Check(h.Netlink.LinkAdd(&netlink.Veth{
+		veth := &netlink.Veth{
 			LinkAttrs: netlink.LinkAttrs{Name: "eth0", Index: 100 + l.links, TxQLen: -1},
 			PeerName:  h.Port, PeerNamespace: netlink.NsFd(parent.net), PeerTxQLen: -1,
-		}))
+		}
+		l.Check(h.Do(func() error { return netlink.LinkAdd(veth) }))
 	}
-	l.Check(h.Netlink.LinkSetUp(h.Link("eth0")))
-	l.Check(parent.Netlink.LinkSetUp(parent.Link(h.Port)))
-	Await(l.t, "a carrier", func() bool { return h.Link("eth0").Attrs().OperState != netlink.OperDown })
+	h.Up("eth0")
+	parent.Up(h.Port)
+	Await(l.t, "a carrier", func() (up bool) {
+		h.Device("eth0", func(link netlink.Link) error {
+			up = link.Attrs().OperState != netlink.OperDown
+			return nil
+		})
+		return up
+	})
 	for _, prefix := range s {
 		gateway := prefix.Addr().Next()
 		parent.AddAddr(h.Port, netip.PrefixFrom(gateway, prefix.Bits()))
@@ -66,28 +75,57 @@ func (h *Host) Announce(prefix netip.Prefix) {
 	}
 }
 
-// Link returns one of the host's devices.
-func (h *Host) Link(name string) netlink.Link {
-	link, err := h.Netlink.LinkByName(name)
-	h.lab.Check(err)
-	return link
+// Device runs f in the host's network namespace, on one of its devices.
+func (h *Host) Device(name string, f func(netlink.Link) error) {
+	h.lab.Check(h.Do(func() error {
+		link, err := netlink.LinkByName(name)
+		if err == nil {
+			err = f(link)
+		}
+		if err != nil {
+			return fmt.Errorf("%s on %s: %w", name, h.Name, err)
+		}
+		return nil
+	}))
 }
+
+// Up brings a device up.
+func (h *Host) Up(device string) { h.Device(device, netlink.LinkSetUp) }
 
 // AddAddr gives a device an address.
 func (h *Host) AddAddr(device string, addr netip.Prefix) {
-	h.lab.Check(h.Netlink.AddrAdd(h.Link(device), &netlink.Addr{IPNet: ipNet(addr), Flags: unix.IFA_F_NODAD}))
+	h.Device(device, func(link netlink.Link) error {
+		return netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(addr), Flags: unix.IFA_F_NODAD})
+	})
 }
 
 // Route sets the gateway for a prefix.
 func (h *Host) Route(to netip.Prefix, via netip.Addr) {
-	h.lab.Check(h.Netlink.RouteReplace(&netlink.Route{Dst: ipNet(to), Gw: via.AsSlice()}))
-}
-
-// RouteInto sends a prefix into a point-to-point device.
-func (h *Host) RouteInto(to netip.Prefix, device string) {
-	h.lab.Check(h.Netlink.RouteReplace(&netlink.Route{Dst: ipNet(to), LinkIndex: h.Link(device).Attrs().Index}))
+	h.lab.Check(h.Do(func() error { return netlink.RouteReplace(&netlink.Route{Dst: ipNet(to), Gw: via.AsSlice()}) }))
 }
 
 func ipNet(p netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
+}
+
+// Sockets lists the host's TCP sockets.
+func (h *Host) Sockets() (all []*netlink.Socket) {
+	h.lab.Check(h.Do(func() error {
+		for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
+			sockets, err := netlink.SocketDiagTCP(family)
+			if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+				return err
+			}
+			all = append(all, sockets...)
+		}
+		return nil
+	}))
+	return all
+}
+
+// Listens reports whether a TCP port is open.
+func (h *Host) Listens(port uint16) bool {
+	return slices.ContainsFunc(h.Sockets(), func(s *netlink.Socket) bool {
+		return s.State == netlink.TCP_LISTEN && s.ID.SourcePort == port
+	})
 }

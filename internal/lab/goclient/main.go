@@ -38,6 +38,10 @@ func main() {
 				os.Exit(1)
 			}
 			time.Sleep(min(500*time.Millisecond<<n, 8*time.Second))
+			if os.IsTimeout(err) {
+				// The pool would otherwise hand the same dead HTTP/2 connection to the retry.
+				client.CloseIdleConnections()
+			}
 		}
 		time.Sleep(time.Duration(*idle) * time.Millisecond)
 	}
@@ -58,8 +62,6 @@ func attempt(client *http.Client, url string, body []byte) error {
 	answer, err := io.ReadAll(io.TeeReader(resp.Body, os.Stdout))
 	switch {
 	case err != nil:
-		// The pool would otherwise hand a dead HTTP/2 connection to the retry.
-		client.CloseIdleConnections()
 		return err
 	case resp.StatusCode != http.StatusOK:
 		return errors.New(resp.Status)

@@ -1,0 +1,164 @@
+package scenario
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"streamwatch/internal/lab"
+	"streamwatch/internal/lab/api"
+)
+
+const (
+	proxyPort   = 7890
+	backendPort = 8080
+)
+
+// fakeAddress is what a TUN proxy's resolver gives for the API.
+var fakeAddress = netip.MustParseAddr("198.18.0.5")
+
+// build makes the world of a case. Everything in it but the client is running.
+func build(t lab.T, c Case) *World {
+	v := c.Variant
+	config := lab.Config{Routers: v.Routers, IPv6: v.IPv6, Delay: v.Delay}
+	if c.Tapped {
+		config.Delay = max(v.Delay, time.Millisecond)
+	}
+	w := &World{Lab: lab.New(t, config), Variant: v, API: api.New(), t: t}
+	ctx, stop := context.WithCancel(context.Background())
+	w.ctx, w.Handler = ctx, w.API
+	w.API.Rest = answer()
+	w.API.Rest.MergeEnd = v.Merged
+	w.Web = lab.Web{TLS12: v.TLS12, Cert: new(w.CA.Issue())}
+	w.Call = lab.Call{HTTP2: v.HTTP2, Retries: 1}
+	w.Flags = []string{"--expected-ca", w.CA.File}
+	if !c.RealTime {
+		w.Call.Timeout = patient
+		w.Flags = append(w.Flags, "--stall-after", Stall.String())
+	}
+	w.Client.Boot()
+	w.shapePath()
+	if c.Make != nil {
+		c.Make(w)
+	}
+	w.serve()
+	w.planClient()
+	t.Cleanup(func() {
+		w.mu.Lock()
+		stop()
+		w.mu.Unlock()
+		w.API.Close()
+		w.background.Wait()
+	})
+	return w
+}
+
+func (w *World) shapePath() {
+	if w.Variant.NAT {
+		w.Routers[0].Masquerade("")
+		w.Routers[0].Strict()
+	}
+	if w.Variant.Loss {
+		w.Routers[0].Nft("table inet loss { chain pass { type filter hook forward priority -20; numgen random mod 100 0 drop; }; }")
+	}
+	local := fmt.Sprint("127.0.0.1:", proxyPort)
+	switch w.Variant.Via {
+	case VPN:
+		w.VPN = w.NewVPN()
+		w.VPN.Connect()
+	case Connect:
+		w.Proxy = w.Client.Tinyproxy(proxyPort, "")
+		w.useProxy("http://" + local)
+	case RemoteProxy:
+		w.Proxy = w.remoteProxy("http").Tinyproxy(proxyPort, "")
+	case SOCKS:
+		w.Proxy = w.Client.SOCKS(proxyPort)
+		w.useProxy("socks5h://" + local)
+	case Shadowsocks:
+		w.Proxy = w.Client.Shadowsocks(proxyPort, w.farHost("exit"))
+		w.useProxy("socks5h://" + local)
+	case TUN:
+		w.Proxy = w.Client.TUNProxy("")
+		w.resolve(fakeAddress)
+	case TUNTunnel:
+		w.Client.Shadowsocks(proxyPort, w.farHost("exit"))
+		w.Proxy = w.Client.TUNProxy(local)
+		w.resolve(fakeAddress)
+	case Gateway:
+		w.Proxy = w.Client.Nginx(proxyPort, fmt.Sprintf(`listen %s; location / {
+			proxy_pass https://%s; proxy_ssl_server_name on; proxy_ssl_protocols TLSv1.2 TLSv1.3;
+			proxy_set_header Connection ""; proxy_buffering off; proxy_read_timeout 10m; }`, local, lab.APIHost))
+		w.useBaseURL("http://" + local)
+		w.Call.HTTP2 = false
+	}
+}
+
+func (w *World) farHost(name string) *lab.Host { return w.Attach(name, w.Routers[len(w.Routers)-1]) }
+
+// remoteProxy returns a new host, whose proxyPort the client is told to use.
+func (w *World) remoteProxy(scheme string) *lab.Host {
+	h := w.farHost("proxy")
+	w.useProxy(scheme + "://" + h.Addr(proxyPort))
+	return h
+}
+
+func (w *World) serve() {
+	if w.Handler == nil {
+		return
+	}
+	if w.Variant.Front == "" {
+		w.Server.Serve(w.Handler, w.Web)
+		return
+	}
+	backend := fmt.Sprint("127.0.0.1:", backendPort)
+	w.Server.Serve(w.Handler, lab.Web{Addr: backend, Plain: true})
+	idle := cmp.Or(w.Web.IdleTimeout, 10*time.Minute).Milliseconds()
+	version := "TLSv1.3"
+	if w.Web.TLS12 {
+		version = "TLSv1.2"
+	}
+	switch w.Variant.Front {
+	case Nginx:
+		w.frontCmd = w.Server.Nginx(443, fmt.Sprintf(`listen [::]:443 ssl http2 ipv6only=off; ssl_protocols %s;
+			ssl_certificate %s; ssl_certificate_key %[2]s; keepalive_timeout %dms;
+			location / { proxy_pass http://%s; proxy_set_header Connection ""; %s }`,
+			version, w.Web.Cert.File, idle, backend, cmp.Or(w.Directives, "proxy_buffering off; proxy_read_timeout 10m;")))
+	case HAProxy:
+		w.frontCmd = w.Server.HAProxy(443, fmt.Sprintf("bind :::443 v4v6 ssl crt %s alpn h2,http/1.1 ssl-max-ver %s\n"+
+			"option http-no-delay\ntimeout http-keep-alive %d\ntimeout client %[3]d\nserver api %s\n%s", w.Web.Cert.File, version, idle, backend, w.Directives))
+	case NodeFront:
+		w.frontCmd = w.Server.NodeFront(backendPort, w.Web)
+	}
+}
+
+// planClient turns the Call into a command line, unless the scenario has given one.
+func (w *World) planClient() {
+	if w.Variant.Client == Claude {
+		w.Client.Onboard()
+		env := []string{fmt.Sprint("CLAUDE_CODE_MAX_RETRIES=", w.Call.Retries)}
+		if limit := w.Call.Timeout.Milliseconds(); limit > 0 {
+			for _, name := range []string{"API_TIMEOUT_MS", "CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS", "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS"} {
+				env = append(env, fmt.Sprint(name, "=", limit))
+			}
+		}
+		w.Env = append(env, w.Env...)
+	}
+	if w.Command == nil {
+		w.Command = w.clientCommand(w.Call)
+	}
+}
+
+func (w *World) clientCommand(call lab.Call) []string {
+	switch w.Variant.Client {
+	case Claude:
+		return lab.Headless(w.t, "say hi")
+	case Node:
+		return lab.Node(w.Lab, call)
+	case Go:
+		return lab.Go(w.Lab, call)
+	default:
+		return lab.Curl(w.Lab, call)
+	}
+}

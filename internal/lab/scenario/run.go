@@ -1,0 +1,201 @@
+package scenario
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"streamwatch/correlate/event"
+	"streamwatch/internal/lab"
+)
+
+// Options say how to run cases.
+type Options struct {
+	// Parallel is how many run at a time.
+	Parallel int
+	// Keep is a directory for the recording and the events of each run that fails, or with KeepAll of every run.
+	Keep    string
+	KeepAll bool
+	// Timed holds verdicts to their deadlines, which is fair only on a machine with time to spare.
+	Timed bool
+	// Bare runs the client without streamwatch, to show that the fault is made.
+	Bare bool
+}
+
+// Result is what came of one run.
+type Result struct {
+	Case
+	// Broken is set if the lab failed to make the scenario, which says nothing about streamwatch.
+	Broken error
+	// Wrong lists how the report differs from the truth.
+	Wrong []string
+
+	Events []event.Event
+	// Text is the standard error of streamwatch and the client, or the last screen.
+	Text string
+	// Requests is how many inference requests reached the API.
+	Requests int
+	// Latency is the time from the fault, or from a late start, to the right verdict.
+	Latency time.Duration
+	Took    time.Duration
+	// Kept is the directory that holds the run's files.
+	Kept string
+}
+
+// Failed reports whether anything is amiss.
+func (r *Result) Failed() bool { return r.Broken != nil || len(r.Wrong) > 0 }
+
+// launchGap spreads the starts, which are what costs CPU time.
+const launchGap = 120 * time.Millisecond
+
+// RunAll runs cases, and calls done with each result, one at a time.
+func RunAll(cases []Case, o Options, done func(*Result)) {
+	results := make(chan *Result)
+	go func() {
+		var group errgroup.Group
+		group.SetLimit(max(o.Parallel, 1))
+		for _, c := range cases {
+			group.Go(func() error {
+				results <- Run(c, o)
+				return nil
+			})
+			if time.Sleep(launchGap); c.Variant.Client == Claude {
+				time.Sleep(4 * launchGap)
+			}
+		}
+		_ = group.Wait()
+		close(results)
+	}()
+	for r := range results {
+		done(r)
+	}
+}
+
+// Run runs one case in a lab of its own.
+func Run(c Case, o Options) *Result {
+	r, start := &Result{Case: c}, time.Now()
+	r.Broken = lab.Try(func(t lab.T) {
+		binary := ""
+		if !o.Bare {
+			binary = lab.Streamwatch(t)
+		}
+		w := build(t, c)
+		files := filepath.Join(w.Client.UserHome, "streamwatch")
+		w.Check(errors.Join(os.Mkdir(files, 0o755), os.Chown(files, lab.UserID, lab.UserID)))
+		run := w.play(binary, files)
+		r.Text, r.Requests = run.text, len(w.API.Requests())
+		if !o.Bare {
+			r.Events = w.readEvents(files, run.text)
+			r.judge(w, run, o.Timed)
+		}
+		untrue := w.verify(c, run)
+		if o.Keep != "" && (o.KeepAll || untrue != nil || r.Failed()) {
+			r.Kept = w.keep(files, o.Keep, c, run)
+		}
+		w.Check(untrue)
+	})
+	r.Took = time.Since(start)
+	return r
+}
+
+// outcome is how the client's run went.
+type outcome struct {
+	err          error
+	stdout, text string
+	// since is the moment from which the verdict's latency counts.
+	since time.Time
+}
+
+const (
+	eventsFile    = "events.jsonl"
+	recordingFile = "recording"
+)
+
+func (w *World) play(binary, files string) outcome {
+	flags := slices.Concat([]string{"--json", filepath.Join(files, eventsFile), "--record", filepath.Join(files, recordingFile)}, w.Flags)
+	argv := w.Command
+	if binary != "" && w.Late == 0 {
+		argv = slices.Concat([]string{binary, "run"}, flags, []string{"--"}, argv)
+	}
+	cmd := w.Client.Command(argv...).With(w.Env...)
+	if w.Drive != nil {
+		term := cmd.Terminal()
+		w.Drive(term)
+		lab.Await(w.t, "the client to end", term.Ended)
+		return outcome{text: term.Screen(), since: w.struckAt()}
+	}
+	var stdout, stderr lab.Output
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	w.Check(cmd.Start())
+	if w.Late > 0 {
+		return w.watchLate(binary, flags, files)
+	}
+	limit := 2 * time.Minute
+	if w.Call.Timeout == 0 {
+		limit = 8 * time.Minute
+	}
+	watchdog := time.AfterFunc(limit, func() { _ = cmd.Process.Kill() })
+	err := cmd.Wait()
+	if !watchdog.Stop() {
+		w.t.Fatalf("the run did not end within %v\n%s", limit, &stderr)
+	}
+	return outcome{err: err, stdout: stdout.String(), text: stderr.String(), since: w.struckAt()}
+}
+
+// watchLate watches the client's host from some time after the fault, for as long as any verdict can take.
+func (w *World) watchLate(binary string, flags []string, files string) outcome {
+	lab.Await(w.t, "the fault", func() bool { return !w.struckAt().IsZero() })
+	time.Sleep(w.Late)
+	run := outcome{since: time.Now(), err: errors.New("still waiting")}
+	if binary == "" {
+		return run
+	}
+	cmd := w.Client.Command(slices.Concat([]string{binary, "watch"}, flags)...)
+	out := cmd.Daemon(func() bool {
+		_, err := os.Stat(filepath.Join(files, eventsFile))
+		return err == nil
+	})
+	time.Sleep(patient)
+	w.Check(cmd.Process.Signal(syscall.SIGINT))
+	w.Check(cmd.Wait())
+	run.text = fmt.Sprint(out.Stdout)
+	return run
+}
+
+func (w *World) readEvents(files, said string) (events []event.Event) {
+	text, err := os.ReadFile(filepath.Join(files, eventsFile))
+	if err != nil {
+		w.t.Fatalf("streamwatch wrote no events: %v\n%s", err, said)
+	}
+	for line := range bytes.Lines(text) {
+		e, err := event.Decode(line)
+		w.Check(err)
+		events = append(events, e)
+	}
+	return events
+}
+
+func (w *World) keep(files, parent string, c Case, run outcome) string {
+	w.Check(os.MkdirAll(parent, 0o755))
+	dir, err := os.MkdirTemp(parent, strings.ReplaceAll(c.String(), "/", "_")+"-")
+	w.Check(err)
+	w.Check(os.CopyFS(dir, os.DirFS(files)))
+	var log strings.Builder
+	fmt.Fprintln(&log, "fault at", cmp.Or(w.struckAt(), run.since).Format(clock))
+	for _, r := range w.API.Log() {
+		fmt.Fprintln(&log, r.Time.Format(clock), r.Remote, r.Proto, r.Method, r.Path, len(r.Body), "bytes, stream:", r.Stream)
+	}
+	for name, text := range map[string]string{"server.log": log.String(), "stdout": run.stdout, "stderr": run.text} {
+		w.Check(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+	}
+	return dir
+}

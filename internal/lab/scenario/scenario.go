@@ -1,0 +1,73 @@
+// Package scenario makes each fault that streamwatch knows in a lab, runs the
+// real binary over a real client, and checks what it reports. The binary never
+// learns which scenario it is in.
+package scenario
+
+import (
+	"regexp"
+	"slices"
+	"time"
+
+	"streamwatch/correlate/verdict"
+)
+
+// Scenario is one way to make a fault, or to stay healthy.
+type Scenario struct {
+	Name string
+	// Want is the verdict on the last faulty attempt, or nil if nothing may be raised.
+	Want *verdict.Verdict
+	// Before are verdicts that earlier attempts may get, where only repetition shows the cause.
+	Before []*verdict.Verdict
+	// Unproven forbids the certainty "proven".
+	Unproven bool
+	// Make sets the fault up. It runs before the server and the client start.
+	Make func(*World)
+	// Mild means that the client only waits: no attempt fails.
+	Mild bool
+
+	// Variants are run one by one. None means the zero Variant.
+	Variants []Variant
+	// Keep is what the generator must leave as one of Variants has it, and Through
+	// the healthy intermediaries that it may add.
+	Keep    Trait
+	Through []Via
+
+	// Tapped asks for a link that World.Intercept can tap.
+	Tapped bool
+	// RealTime leaves every timer at its default. Long keeps a scenario out of `go test`.
+	RealTime, Long bool
+	// Within is how soon after the fault, or after a late start, the verdict is due.
+	Within time.Duration
+}
+
+// Case is a scenario in one variant.
+type Case struct {
+	*Scenario
+	Variant Variant
+}
+
+func (c Case) String() string { return c.Name + "/" + c.Variant.String() }
+
+// All returns every scenario.
+func All() []*Scenario {
+	return slices.Concat(upstream, firewall, network, vpn, proxy, client, undecided, decoys, quiet, claudeCode, watching)
+}
+
+// Cases returns the listed variants of every scenario whose full name matches.
+func Cases(match *regexp.Regexp) (cases []Case) {
+	for _, s := range All() {
+		for _, v := range s.variants() {
+			if c := (Case{s, v}); match.MatchString(c.String()) {
+				cases = append(cases, c)
+			}
+		}
+	}
+	return cases
+}
+
+func (s *Scenario) variants() []Variant {
+	if len(s.Variants) == 0 {
+		return []Variant{{}}
+	}
+	return s.Variants
+}

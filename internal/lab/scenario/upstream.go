@@ -1,0 +1,107 @@
+package scenario
+
+import (
+	"bytes"
+	"net/http"
+	"slices"
+	"time"
+
+	"streamwatch/correlate/verdict"
+	"streamwatch/internal/lab"
+	"streamwatch/internal/lab/api"
+)
+
+var upstream = []*Scenario{
+	{
+		Name: "upstream/silent", Want: verdict.Silent, Through: anything,
+		Variants: append([]Variant{{At: api.MidText, Front: Nginx, HTTP2: true}, {Front: Nginx}}, anyStream...),
+		Make:     silence,
+	},
+	{
+		Name: "upstream/reset", Want: verdict.Reset, Variants: anyStream, Through: anything,
+		Make: func(w *World) { w.Break(w.settle, api.Reset) },
+	},
+	{
+		Name: "upstream/closed_early/fin", Want: verdict.ClosedEarly, Variants: anyStream, Through: anything,
+		Make: func(w *World) { w.Break(w.settle, api.FIN) },
+	},
+	{
+		Name: "upstream/closed_early/close-notify", Want: verdict.ClosedEarly, Variants: midStream, Through: tunnel,
+		Make: func(w *World) { w.Break(w.settle, api.CloseNotify) },
+	},
+	{
+		Name: "upstream/closed_early/backend-died", Want: verdict.ClosedEarly, Keep: TheProtocol | TheMoment, Through: tunnel,
+		Variants: []Variant{{At: api.MidText, Front: Nginx}},
+		Make:     func(w *World) { w.Break(api.FIN) },
+	},
+	{
+		Name: "upstream/closed_early/killed", Want: verdict.ClosedEarly, Through: tunnel,
+		Variants: []Variant{{At: api.MidText, Front: Nginx}},
+		Make: func(w *World) {
+			w.Call.Retries = 0
+			w.Break(w.settle, api.Call(func() { w.Check(w.frontCmd.Process.Kill()) }), api.Silence)
+		},
+	},
+	{
+		Name: "upstream/error_status/429", Want: verdict.ErrorStatus, Variants: anyClient, Through: anything, Keep: TheMoment,
+		Make: func(w *World) { w.API.Append(api.Status(http.StatusTooManyRequests, "Retry-After", "1")) },
+	},
+	{
+		Name: "upstream/error_status/502", Want: verdict.ErrorStatus, Through: anything, Keep: TheMoment,
+		Variants: []Variant{{Front: Nginx, Client: Node, TLS12: true}},
+		Make:     func(w *World) { w.Break(api.Reset) },
+	},
+	{
+		Name: "upstream/error_status/529", Want: verdict.ErrorStatus, Through: anything, Keep: TheMoment,
+		Variants: []Variant{{Client: Node, HTTP2: true}, {Client: Claude}},
+		Make: func(w *World) {
+			w.Call.Retries = 2
+			w.API.Append(api.Status(529), api.Status(529))
+		},
+	},
+	{
+		Name: "upstream/error_status/event", Want: verdict.ErrorStatus, Through: anything, Keep: TheClient | TheMoment,
+		Variants: []Variant{{At: api.MessageStart, Client: Go}, {At: api.MidThinking, Client: Claude}},
+		Make:     func(w *World) { w.Break(api.ErrorEvent) },
+	},
+	{
+		Name: "upstream/edge_timeout", Want: verdict.EdgeTimeout, Through: tunnel, Keep: TheMoment,
+		Variants: []Variant{{Client: Go, HTTP2: true}, {Client: Claude}},
+		Make:     func(w *World) { edgeTimeout(w, 25*Stall/4) },
+	},
+	{
+		Name: "upstream/edge_timeout/real-time", Want: verdict.EdgeTimeout, Variants: onlyClaude, RealTime: true, Long: true, Keep: Everything,
+		Make: func(w *World) { edgeTimeout(w, 125*time.Second) },
+	},
+	{
+		Name: "upstream/stuck_conversation", Want: verdict.StuckConversation, Before: []*verdict.Verdict{verdict.Silent},
+		Unproven: true, Variants: onlyClaude, Through: tunnel,
+		Make: func(w *World) {
+			w.Call.Retries, w.Call.Timeout = 2, overdue+time.Second
+			for range 5 {
+				w.API.Append(api.Step{Blocks: []api.Block{api.Bash("sleep 1.9; sleep 1.5")}})
+			}
+			w.API.Pick = func(r *api.Request) (api.Step, bool) {
+				return api.Step{Fault: api.Silence}, bytes.Contains(r.Body, []byte("the stuck one"))
+			}
+			w.Command = together(lab.Headless(w.t, "the stuck one"), lab.Headless(w.t, "the other one"))
+		},
+	},
+	{
+		Name: "upstream/refused", Want: verdict.Refused, Variants: slices.Concat(anyClient, onlyClaude), Through: tunnel, Keep: TheMoment,
+		Make: func(w *World) { w.Handler = nil },
+	},
+}
+
+func silence(w *World) { w.Break(api.Silence) }
+
+// edgeTimeout is Cloudflare's answer when the server behind it sends nothing.
+func edgeTimeout(w *World, after time.Duration) {
+	w.Relay()
+	if w.Call.Timeout = 0; w.Variant.Client != Claude {
+		w.Call.Retries = 0
+	}
+	step := api.Status(524, "Retry-After", "120", "Server", "cloudflare", "Cf-Ray", "8f1c2d3e4a5b6c7d-FRA", "Content-Type", "text/plain; charset=UTF-8")
+	step.Body, step.Fault = "error code: 524", api.Pause(after)
+	w.API.Append(step)
+}

@@ -1,0 +1,25 @@
+# The lab makes namespaces, so it runs as root. Everything is built before sudo.
+LAB_SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+LAB = $(LAB_SUDO) env "PATH=$$PATH" STREAMWATCH_BIN=$(CURDIR)/bin/streamwatch \
+	GOCLIENT_BIN=$(CURDIR)/bin/goclient TUNPROXY_BIN=$(CURDIR)/bin/tunproxy bin/lab
+
+.PHONY: lab demo scenarios claude accuracy
+lab: build
+	$(GO_BUILD) -o bin/ ./internal/lab/cmd/lab ./internal/lab/goclient ./internal/lab/tunproxy
+
+demo: lab
+	@$(LAB) demo
+
+# make scenarios MATCH=firewall/ N=5
+N ?= 1
+scenarios: lab
+	@$(LAB) run --timed --count $(N) $(ARGS) '$(MATCH)'
+
+# The real Claude Code meets five faults, with every timer at its default.
+claude: lab
+	@$(LAB) run --long --text claude/defaults/
+
+# make accuracy SEED=7 ARGS='--faulty 40 --healthy 40'. Only a run without ARGS rewrites the page.
+SEED ?= 0
+accuracy: lab
+	@$(LAB) accuracy --brief --seed $(SEED) $(or $(ARGS),--write docs/accuracy.md)
