@@ -1,0 +1,159 @@
+package metrics
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/crypto/bcrypt"
+
+	"streamwatch/correlate/event"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden file")
+
+func text(t testing.TB, m *Metrics) string {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), "streamwatch.prom")
+	if err := m.WriteFile(file); err != nil {
+		t.Fatal(err)
+	}
+	data, _ := os.ReadFile(file)
+	return string(data)
+}
+
+func TestGolden(t *testing.T) {
+	who := event.Subject{PID: 4127, UID: 1000, Process: "claude", Project: "/home/ada/secret", Host: "API.anthropic.com"}
+	m := New(Options{
+		Observer: "daemon", Version: "v1", Labels: map[string]string{"pool": "build"}, StallAfter: 20 * time.Second,
+		Streams: func() []event.Stream {
+			return []event.Stream{{Subject: who, Phase: event.Stalled}, {Subject: who, Phase: event.Idle}}
+		},
+		Saving: func() bool { return true },
+	})
+	open := event.Incident{ID: "1", State: event.Open, Party: "firewall", Cause: "flow_dropped", Subject: who, Attempt: 4, Banner: true, Lost: 66}
+	settled := open
+	settled.State = event.Settled
+	for _, e := range []event.Event{
+		&event.Connection{Subject: who},
+		&event.Request{Subject: who, Connect: .03, Handshake: .06, FirstByte: 2, LongestGap: 30, Sent: 900, Received: 70, Retransmits: 2, Banner: true},
+		&open, &open, &settled,
+		&event.Request{Subject: who, Sent: 900, Banner: true, Incident: "1"},
+		&event.Incident{ID: "2", State: event.Settled, Party: "upstream", Cause: "error_status", Subject: who, Attempt: 1, Lost: 30},
+		&event.Retry{Subject: who},
+		&event.Notice{Lost: 3},
+	} {
+		m.Event(e)
+	}
+	m.Decision("retry", "overloaded")
+	got := text(t, m)
+	const golden = "testdata/metrics.txt"
+	if *update {
+		_ = os.WriteFile(golden, []byte(got), 0o644)
+	}
+	want, _ := os.ReadFile(golden)
+	if diff := cmp.Diff(string(want), got); diff != "" {
+		t.Error(diff)
+	}
+	lint := exec.Command("promtool", "check", "metrics")
+	lint.Stdin = strings.NewReader(got)
+	if out, err := lint.CombinedOutput(); err != nil {
+		t.Errorf("promtool: %v\n%s", err, out)
+	}
+}
+
+func flood(m *Metrics, from, to int) {
+	for i := from; i < to; i++ {
+		for _, host := range []string{fmt.Sprintf("10.0.%d.%d", i/256, i%256), fmt.Sprint("h", i, ".example"), "\xff\"\n", ""} {
+			who := event.Subject{Host: host}
+			m.Event(&event.Request{Subject: who, FirstByte: 1, Sent: -1})
+			m.Event(&event.Incident{Subject: who, State: event.Settled, Party: "x", Cause: "y", Attempt: -i, Banner: true, Lost: -1})
+			m.Decision(host, host)
+		}
+	}
+}
+
+func TestSeriesAreBounded(t *testing.T) {
+	m := New(Options{Observer: "daemon"})
+	flood(m, 0, 100)
+	before := strings.Count(text(t, m), "\n")
+	flood(m, 100, 3000)
+	if after := strings.Count(text(t, m), "\n"); after != before || after > 3000 {
+		t.Errorf("%d lines grew to %d", before, after)
+	}
+}
+
+func TestAddressesAndStaleNamesMakeRoom(t *testing.T) {
+	var forgotten []string
+	b, now := newBounded(4, func(value string) { forgotten = append(forgotten, value) }), time.Now()
+	var got []string
+	for _, value := range []string{"192.0.2.1", "192.0.2.2", "192.0.2.3", "a.example", "b.example", "c.example"} {
+		got = append(got, b.admit(value, now))
+	}
+	got = append(got, b.admit("c.example", now.Add(2*staleAfter)))
+	if want := "192.0.2.1 192.0.2.2 other a.example b.example other c.example"; strings.Join(got, " ") != want || len(forgotten) != 1 {
+		t.Errorf("got %v and forgot %v", got, forgotten)
+	}
+}
+
+func TestLabelsAreChecked(t *testing.T) {
+	for _, name := range []string{"", "1a", "a-b", "__name__", "party", "le", "observer"} {
+		if CheckLabels(map[string]string{name: "v"}) == nil {
+			t.Errorf("%q passed", name)
+		}
+	}
+}
+
+func TestFileMustBeRegular(t *testing.T) {
+	link := filepath.Join(t.TempDir(), "link")
+	if err := os.Symlink("elsewhere", link); err != nil {
+		t.Fatal(err)
+	}
+	if err := New(Options{}).WriteFile(link); err == nil {
+		t.Error("it replaced a symbolic link")
+	}
+}
+
+func TestWebConfigAsksForAPassword(t *testing.T) {
+	hash, err := bcrypt.GenerateFromPassword([]byte("sesame"), bcrypt.MinCost)
+	if err != nil {
+		t.Fatal(err)
+	}
+	config := filepath.Join(t.TempDir(), "web.yaml")
+	if err := os.WriteFile(config, fmt.Appendf(nil, "basic_auth_users: {ada: %q}\n", hash), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	free.Close()
+	stop, err := New(Options{}).Serve(free.Addr().String(), config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for user, want := range map[string]bool{"": false, "ada:wrong@": false, "ada:sesame@": true} {
+		answer, err := http.Get("http://" + user + free.Addr().String() + "/metrics")
+		if err != nil {
+			t.Fatal(err)
+		}
+		body, _ := io.ReadAll(answer.Body)
+		answer.Body.Close()
+		if bytes.Contains(body, []byte("process_cpu_seconds_total")) != want {
+			t.Errorf("%q got %s", user, answer.Status)
+		}
+	}
+	if err := stop(); err != nil {
+		t.Error(err)
+	}
+}
