@@ -47,7 +47,10 @@ type Attempt struct {
 	PID int `json:"pid"`
 	// Sent is the client's timestamp. The observation may come seconds later.
 	Sent time.Time `json:"sent"`
-	ID   string    `json:"id"`
+	// Estimated marks an attempt that is known only from its outcome. A client
+	// that gives these may have others in flight that it has not told of.
+	Estimated bool   `json:"estimated,omitempty"`
+	ID        string `json:"id"`
 	// Conversation tells a session from its subagents and its siblings.
 	Conversation string `json:"conversation"`
 	// Resends is the ID of the attempt that this one repeats, or empty.

@@ -27,3 +27,13 @@ type Packet struct {
 	Options bool   `json:"options,omitempty"`
 	Length  uint32 `json:"length,omitempty"`
 }
+
+// Routers returns how many a packet has crossed, if it began with one of the usual TTLs.
+func Routers(ttl uint8) uint8 {
+	for _, initial := range []uint8{32, 64, 128} {
+		if ttl <= initial {
+			return initial - ttl
+		}
+	}
+	return 255 - ttl
+}

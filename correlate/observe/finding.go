@@ -1,0 +1,136 @@
+package observe
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Test is a question that the correlator has put to the network.
+type Test string
+
+// The tests.
+const (
+	// TestSilence asks whether a silent connection lives, and where it dies if not.
+	TestSilence Test = "silence"
+	// TestReset asks who sent the reset that ended a connection.
+	TestReset Test = "reset"
+	// TestConnect asks why no connection opens.
+	TestConnect Test = "connect"
+	// TestHello asks which TLS hellos get through.
+	TestHello Test = "hello"
+	// TestCertificate asks whose certificate the peer shows.
+	TestCertificate Test = "certificate"
+	// TestAcceptor asks whether the local process at the other end runs and reads.
+	TestAcceptor Test = "acceptor"
+	// TestCut is no question: it closes the connection.
+	TestCut Test = "cut"
+)
+
+// Question asks for a test.
+type Question struct {
+	Conn ConnID
+	Test Test
+	// Host is the name to put in a hello, and LargeHello whether the client's was large.
+	Host       string
+	LargeHello bool
+	// Routers is a guess at how many lie before the peer.
+	Routers uint8
+	// Stuck says that data is missing or unacknowledged, so that packet sizes matter.
+	Stuck bool
+	// IPv4 is the host's other address, to try if the peer is out of reach.
+	IPv4 netip.Addr
+}
+
+// Response is what one probe drew.
+type Response string
+
+// The responses. The zero value means that no probe was sent.
+const (
+	Acknowledged Response = "acknowledged"
+	Refused      Response = "reset"
+	// Expired and Unreachable are ICMP errors. Prohibited is one that only a filter sends.
+	Expired     Response = "expired"
+	Unreachable Response = "unreachable"
+	Prohibited  Response = "prohibited"
+	Nothing     Response = "nothing"
+	// Filtered: this machine's packet filter refused to send it.
+	Filtered Response = "filtered"
+	NoRoute  Response = "no_route"
+)
+
+// Echo is one probe and its response.
+type Echo struct {
+	Sent time.Time `json:"sent"`
+	// Limit is the probe's TTL if that was lowered to find a hop.
+	Limit    uint8         `json:"limit,omitempty"`
+	Response Response      `json:"response"`
+	From     netip.Addr    `json:"from,omitzero"`
+	TTL      uint8         `json:"ttl,omitempty"`
+	RTT      time.Duration `json:"rtt,omitempty"`
+	// Ahead is how many bytes the server says it has sent beyond those that came.
+	Ahead uint32 `json:"ahead,omitempty"`
+}
+
+// Finding is the result of a test. A field is zero if that was not checked.
+type Finding struct {
+	Conn ConnID `json:"conn"`
+	Test Test   `json:"test"`
+	// Partial says that a fuller finding of the same test follows.
+	Partial bool `json:"partial,omitempty"`
+	// Skipped says why the test could not be made.
+	Skipped string `json:"skipped,omitempty"`
+
+	// Probes are the keepalives on the connection, and Hops those with a rising TTL.
+	Probes []Echo `json:"probes,omitempty"`
+	Hops   []Echo `json:"hops,omitempty"`
+	// Fresh is a new connection to the same peer, and FreshProbe a keepalive on it.
+	Fresh      Echo `json:"fresh,omitzero"`
+	FreshProbe Echo `json:"fresh_probe,omitzero"`
+	// FreshHop is a keepalive on the new connection with the TTL that drew a reset on the old.
+	FreshHop Echo `json:"fresh_hop,omitzero"`
+	// IPv4 is a new connection to the host's other address.
+	IPv4 Echo `json:"ipv4,omitzero"`
+	// Unheard says that replies reached the interface and not the socket.
+	Unheard bool `json:"unheard,omitempty"`
+	// LargeLost says that full-sized probes were lost while small ones were
+	// answered, and MTU is then the largest packet that passed.
+	LargeLost bool `json:"large_lost,omitempty"`
+	MTU       int  `json:"mtu,omitempty"`
+
+	Hellos      Hellos       `json:"hellos,omitzero"`
+	Certificate *Certificate `json:"certificate,omitempty"`
+
+	// Stopped says that the acceptor is suspended; Unread is what it has not read.
+	Stopped bool   `json:"stopped,omitempty"`
+	Unread  uint32 `json:"unread,omitempty"`
+
+	Packets []Packet `json:"packets,omitempty"`
+}
+
+// Trial is whether a hello got through. The zero value means that it was not tried.
+type Trial string
+
+// The results of a trial.
+const (
+	Passed Trial = "passed"
+	Died   Trial = "died"
+)
+
+// Hellos are the trials of a hello like the client's, and of changes to it.
+type Hellos struct {
+	Same          Trial `json:"same,omitempty"`
+	SmallSegments Trial `json:"small_segments,omitempty"`
+	Small         Trial `json:"small,omitempty"`
+	Nameless      Trial `json:"nameless,omitempty"`
+}
+
+// Certificate describes what a peer showed to a new connection.
+type Certificate struct {
+	Issuer string `json:"issuer"`
+	// Name is the first host that it is made out to; ForHost says if the API is among them.
+	Name    string `json:"name,omitempty"`
+	ForHost bool   `json:"for_host"`
+	// Private is true unless a public root or an expected CA vouches for it.
+	Private bool `json:"private"`
+	InDate  bool `json:"in_date"`
+}

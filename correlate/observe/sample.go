@@ -1,0 +1,114 @@
+package observe
+
+import (
+	"syscall"
+	"time"
+)
+
+// Edge says why the kernel sent a sample, if that matters.
+type Edge string
+
+// The edges.
+const (
+	// Turn: the client begins another exchange, and the sample shows the last one whole.
+	Turn Edge = "turn"
+	// Close: the socket is closed. No sample follows.
+	Close Edge = "close"
+)
+
+// Mode is how far a connection has got with TLS.
+type Mode uint8
+
+// The modes.
+const (
+	Plain Mode = iota
+	Greeting
+	Secure
+)
+
+// Sample is the state of a connection. A time is zero until the thing happens.
+type Sample struct {
+	Conn  ConnID `json:"conn"`
+	Edge  Edge   `json:"edge,omitempty"`
+	Mode  Mode   `json:"mode,omitempty"`
+	TLS12 bool   `json:"tls12,omitempty"`
+
+	Opened      time.Time `json:"opened,omitzero"`
+	Established time.Time `json:"established,omitzero"`
+	Hello       time.Time `json:"hello,omitzero"`
+	Secured     time.Time `json:"secured,omitzero"`
+
+	Out      Side     `json:"out,omitzero"`
+	In       Side     `json:"in,omitzero"`
+	Exchange Exchange `json:"exchange,omitzero"`
+	// Reset is the latest from the peer, whether or not the socket obeyed it.
+	Reset  Packet        `json:"reset,omitzero"`
+	SynTTL uint8         `json:"syn_ttl,omitempty"`
+	Error  syscall.Errno `json:"error,omitempty"`
+
+	// Unacked bytes were written and are not acknowledged. Unread bytes wait for
+	// the client. Missing bytes lie between those in order and the highest seen.
+	Unacked uint32 `json:"unacked,omitempty"`
+	Unread  uint32 `json:"unread,omitempty"`
+	Missing uint32 `json:"missing,omitempty"`
+	// PeerFull and Full say that the peer's window, or our own, is zero.
+	PeerFull bool `json:"peer_full,omitempty"`
+	Full     bool `json:"full,omitempty"`
+
+	RTT time.Duration `json:"rtt,omitempty"`
+	// Segments and Retransmits count those sent. Timeouts counts those in a row.
+	Segments    uint32 `json:"segments,omitempty"`
+	Retransmits uint32 `json:"retransmits,omitempty"`
+	Timeouts    uint8  `json:"timeouts,omitempty"`
+	MTU         uint32 `json:"mtu,omitempty"`
+	// Drops counts the packets that this machine's packet filter discarded.
+	Drops uint32 `json:"drops,omitempty"`
+	// Lost counts the connection's events that user space missed.
+	Lost uint32 `json:"lost,omitempty"`
+	// Blind says that the latest records' sizes are not known.
+	Blind bool `json:"blind,omitempty"`
+}
+
+// Side is one direction of a connection.
+type Side struct {
+	Bytes int64 `json:"bytes,omitempty"`
+	// Moved is when data last arrived in order, or was last acknowledged.
+	Moved time.Time `json:"moved,omitzero"`
+	FIN   time.Time `json:"fin,omitzero"`
+	// Alert is set if the last TLS record had an alert's size.
+	Alert time.Time `json:"alert,omitzero"`
+	Last  Packet    `json:"last,omitzero"`
+}
+
+// Exchange is one turn of the client and what came back. Sizes are of plaintext.
+// Without TLS, each segment counts as a record.
+type Exchange struct {
+	Number uint32    `json:"number"`
+	Start  time.Time `json:"start,omitzero"`
+	Sent   time.Time `json:"sent,omitzero"`
+	Acked  time.Time `json:"acked,omitzero"`
+	// First and Last time the reply, leaving out records as small as a control frame.
+	First time.Time `json:"first,omitzero"`
+	Last  time.Time `json:"last,omitzero"`
+	// Gap is the pause before the latest burst.
+	Gap        time.Duration `json:"gap,omitempty"`
+	LongestGap time.Duration `json:"longest_gap,omitempty"`
+
+	Up         int64 `json:"up,omitempty"`
+	Down       int64 `json:"down,omitempty"`
+	Records    int   `json:"records,omitempty"`
+	Bursts     int   `json:"bursts,omitempty"`
+	BurstBytes int64 `json:"burst_bytes,omitempty"`
+	// Head holds the sizes of the first records, Tail those of the last, newest
+	// first. The first Early came before the request was all acknowledged.
+	Head  [8]uint16 `json:"head,omitzero"`
+	Tail  [4]uint16 `json:"tail,omitzero"`
+	Early int       `json:"early,omitempty"`
+	// ChunkEnd says that a plain reply ends with HTTP's last chunk.
+	ChunkEnd bool `json:"chunk_end,omitempty"`
+
+	// Controls counts the client's control-sized records; the others describe the latest.
+	Controls    int       `json:"controls,omitempty"`
+	Control     time.Time `json:"control,omitzero"`
+	ControlSize uint16    `json:"control_size,omitempty"`
+}
