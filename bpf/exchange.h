@@ -42,15 +42,17 @@ static __always_inline void on_control(struct flow *f, u32 size, u64 now)
 }
 
 // on_reply notes a record of the server. A late one filled a hole: it is not the newest.
-static __always_inline void on_reply(struct flow *f, u32 size, bool late)
+static __always_inline void on_reply(struct flow *f, u32 size, u64 now, bool late)
 {
 	struct exchange *x = &f->exchange;
 	u16 clamped = size > 0xffff ? 0xffff : size;
 	u64 n = x->records++;
 
 	barrier_var(n);
-	if (n < HEAD_RECORDS)
+	if (n < HEAD_RECORDS) {
 		x->head[n] = clamped;
+		x->head_micros[n] = (now - x->start) / 1000;
+	}
 	x->down += size;
 	if (!x->acked && x->early < HEAD_RECORDS)
 		x->early++;

@@ -57,6 +57,7 @@ struct exchange {
 	u32 number;
 	u32 up, down;
 	u32 records, bursts, burst_bytes;
+	u32 head_micros[HEAD_RECORDS]; // since start
 	u16 head[HEAD_RECORDS];
 	u16 tail[TAIL_RECORDS]; // newest first
 	u16 controls, control_size;
@@ -87,11 +88,11 @@ struct flow {
 	struct exchange exchange;
 	struct segment reset; // the latest from the peer
 	struct socket_state socket;
-	u32 device, drops, lost;
+	u32 reports, lost, drops;
 	enum mode mode;
 	u8 overhead; // bytes that encryption adds to a record
 	u8 syn_ttl;
-	bool announced, adopted, outer, cipher_changed, tls12;
+	bool adopted, outer, cipher_changed, tls12;
 };
 
 enum kind {
@@ -187,6 +188,7 @@ volatile const u32 only_uid = -1;
 volatile const u64 report_gap = 1000000000; // a reply that resumes after this is an edge
 volatile const bool any_plain_http;         // not only POST
 
+bool following_proxies;
 u64 lost_events;
 u64 lost_flows;
 

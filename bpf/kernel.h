@@ -54,7 +54,7 @@ struct bpf_sock {
 };
 
 struct __sk_buff {
-	u32 len, pkt_type, protocol, ifindex;
+	u32 len, pkt_type, protocol;
 	struct bpf_sock *sk;
 };
 
@@ -129,7 +129,7 @@ struct pid {
 struct mm_struct { unsigned long arg_start, arg_end, env_start, env_end; };
 
 struct task_struct {
-	struct task_struct *group_leader;
+	struct task_struct *group_leader, *real_parent;
 	struct pid *thread_pid;
 	struct mm_struct *mm;
 	u64 start_time, self_exec_id;

@@ -104,7 +104,7 @@ __noinline int on_plain(struct __sk_buff *skb, struct flow *f, struct packet *p)
 	if (p->out) {
 		on_request(f, length, p->segment.time);
 	} else {
-		on_reply(f, length, after(f->in.high, p->segment.seq));
+		on_reply(f, length, p->segment.time, after(f->in.high, p->segment.seq));
 		x->chunk_end = length >= 5 && read_u32(skb, skb->len - 4) == LAST_CHUNK && read_u8(skb, skb->len - 5) == '0' &&
 			       (length == 5 || read_u8(skb, skb->len - 6) == '\n');
 	}

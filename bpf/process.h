@@ -36,6 +36,22 @@ static __always_inline void identify(struct process *p)
 	p->exec = BPF_CORE_READ(task, self_exec_id);
 }
 
+// is_proxy is also true of a proxy's child that was forked to serve one connection.
+static __always_inline bool is_proxy(struct process *p)
+{
+	if (bpf_map_lookup_elem(&proxies, &p->pid))
+		return true;
+	struct task_struct *task = current_leader();
+	struct task_struct *parent = BPF_CORE_READ(task, real_parent, group_leader);
+	if ((u32)BPF_CORE_READ(parent, self_exec_id) != p->exec)
+		return false;
+	u32 pid = own_view_of(parent);
+	if (!bpf_map_lookup_elem(&proxies, &pid))
+		return false;
+	p->pid = pid;
+	return true;
+}
+
 __noinline int report_memory(const struct process *p, u32 kind, u64 from, u64 to)
 {
 	if (!p)

@@ -64,7 +64,7 @@ static __always_inline void on_record(struct flow *f, struct packet *p, u8 type,
 	} else if (type != TLS_DATA) {
 		return;
 	} else if (!p->out) {
-		on_reply(f, size, late);
+		on_reply(f, size, now, late);
 	} else if (size > CONTROL_SIZE) {
 		on_request(f, size, now);
 	} else {

@@ -84,7 +84,7 @@ __noinline int report(struct flow *f, u32 kind)
 {
 	if (!f)
 		return 0;
-	f->announced = true;
+	f->reports++;
 	read_socket(f);
 	struct snapshot *s = bpf_ringbuf_reserve(&events, sizeof(*s), 0);
 	if (!s) {

@@ -44,14 +44,14 @@ static __always_inline struct flow *new_flow(struct bpf_sock_addr *ctx, const st
 static __always_inline struct flow *on_connect(struct bpf_sock_addr *ctx, bool in_scope)
 {
 	bool lookup = ctx->protocol == IPPROTO_UDP && ctx->user_port == bpf_htons(DNS_PORT);
-	if (ctx->protocol != IPPROTO_TCP && !(lookup && in_scope))
+	if (ctx->protocol != IPPROTO_TCP && !lookup)
 		return NULL;
 
 	struct process p;
 	identify(&p);
-	bool outer = bpf_map_lookup_elem(&proxies, &p.pid);
+	bool outer = following_proxies && is_proxy(&p);
 	bool owned = only_uid == -1 || only_uid == (u32)bpf_get_current_uid_gid();
-	if (p.pid == own_pid || !(outer || (in_scope && owned)))
+	if (outer ? lookup : !in_scope || !owned || p.pid == own_pid)
 		return NULL;
 	if (!outer)
 		introduce(&p);
@@ -134,7 +134,7 @@ static __always_inline void on_shutdown(struct sock *sk)
 	if (!f)
 		return;
 	f->out.fin = bpf_ktime_get_boot_ns();
-	if (f->announced)
+	if (f->reports)
 		report(f, KIND_SAMPLE);
 }
 
@@ -144,7 +144,7 @@ static __always_inline void on_close(struct sock *sk)
 	if (!f)
 		return;
 	u64 cookie = f->cookie;
-	if (f->announced || !f->established)
+	if (f->reports || !f->established)
 		report(f, KIND_CLOSE);
 	bpf_map_delete_elem(&flows, &cookie);
 }

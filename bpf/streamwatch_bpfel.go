@@ -51,6 +51,7 @@ type KernelExchange struct {
 	Records     uint32
 	Bursts      uint32
 	BurstBytes  uint32
+	HeadMicros  [8]uint32
 	Head        [8]uint16
 	Tail        [4]uint16
 	Controls    uint16
@@ -74,17 +75,17 @@ type KernelFlow struct {
 	Exchange      KernelExchange
 	Reset         KernelSegment
 	Socket        KernelSocketState
-	Device        uint32
-	Drops         uint32
+	Reports       uint32
 	Lost          uint32
+	Drops         uint32
 	Mode          KernelMode
 	Overhead      uint8
 	SynTtl        uint8
-	Announced     bool
 	Adopted       bool
 	Outer         bool
 	CipherChanged bool
 	Tls12         bool
+	_             [1]byte
 }
 
 type KernelInterest uint8
@@ -199,34 +200,35 @@ type KernelSocketState struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	KernelMapEvents          = "events"
-	KernelMapFlows           = "flows"
-	KernelMapLookups         = "lookups"
-	KernelMapNameEndings     = "name_endings"
-	KernelMapProcesses       = "processes"
-	KernelMapProxies         = "proxies"
-	KernelMapTappedPorts     = "tapped_ports"
-	KernelProgAdopt          = "adopt"
-	KernelProgConnect4       = "connect4"
-	KernelProgConnect6       = "connect6"
-	KernelProgDestroy        = "destroy"
-	KernelProgDrop           = "drop"
-	KernelProgEgress         = "egress"
-	KernelProgIngress        = "ingress"
-	KernelProgProxyConnect4  = "proxy_connect4"
-	KernelProgProxyConnect6  = "proxy_connect6"
-	KernelProgSample         = "sample"
-	KernelProgSetState       = "set_state"
-	KernelProgTap            = "tap"
-	KernelVarAnyPlainHttp    = "any_plain_http"
-	KernelVarLostEvents      = "lost_events"
-	KernelVarLostFlows       = "lost_flows"
-	KernelVarOnlyUid         = "only_uid"
-	KernelVarOwnPid          = "own_pid"
-	KernelVarOwnPidNamespace = "own_pid_namespace"
-	KernelVarReportGap       = "report_gap"
-	KernelVarUnusedChunk     = "unused_chunk"
-	KernelVarUnusedSnapshot  = "unused_snapshot"
+	KernelMapEvents           = "events"
+	KernelMapFlows            = "flows"
+	KernelMapLookups          = "lookups"
+	KernelMapNameEndings      = "name_endings"
+	KernelMapProcesses        = "processes"
+	KernelMapProxies          = "proxies"
+	KernelMapTappedPorts      = "tapped_ports"
+	KernelProgAdopt           = "adopt"
+	KernelProgConnect4        = "connect4"
+	KernelProgConnect6        = "connect6"
+	KernelProgDestroy         = "destroy"
+	KernelProgDrop            = "drop"
+	KernelProgEgress          = "egress"
+	KernelProgIngress         = "ingress"
+	KernelProgProxyConnect4   = "proxy_connect4"
+	KernelProgProxyConnect6   = "proxy_connect6"
+	KernelProgSample          = "sample"
+	KernelProgSetState        = "set_state"
+	KernelProgTap             = "tap"
+	KernelVarAnyPlainHttp     = "any_plain_http"
+	KernelVarFollowingProxies = "following_proxies"
+	KernelVarLostEvents       = "lost_events"
+	KernelVarLostFlows        = "lost_flows"
+	KernelVarOnlyUid          = "only_uid"
+	KernelVarOwnPid           = "own_pid"
+	KernelVarOwnPidNamespace  = "own_pid_namespace"
+	KernelVarReportGap        = "report_gap"
+	KernelVarUnusedChunk      = "unused_chunk"
+	KernelVarUnusedSnapshot   = "unused_snapshot"
 )
 
 // LoadKernel returns the embedded CollectionSpec for Kernel.
@@ -302,15 +304,16 @@ type KernelMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type KernelVariableSpecs struct {
-	AnyPlainHttp    *ebpf.VariableSpec `ebpf:"any_plain_http"`
-	LostEvents      *ebpf.VariableSpec `ebpf:"lost_events"`
-	LostFlows       *ebpf.VariableSpec `ebpf:"lost_flows"`
-	OnlyUid         *ebpf.VariableSpec `ebpf:"only_uid"`
-	OwnPid          *ebpf.VariableSpec `ebpf:"own_pid"`
-	OwnPidNamespace *ebpf.VariableSpec `ebpf:"own_pid_namespace"`
-	ReportGap       *ebpf.VariableSpec `ebpf:"report_gap"`
-	UnusedChunk     *ebpf.VariableSpec `ebpf:"unused_chunk"`
-	UnusedSnapshot  *ebpf.VariableSpec `ebpf:"unused_snapshot"`
+	AnyPlainHttp     *ebpf.VariableSpec `ebpf:"any_plain_http"`
+	FollowingProxies *ebpf.VariableSpec `ebpf:"following_proxies"`
+	LostEvents       *ebpf.VariableSpec `ebpf:"lost_events"`
+	LostFlows        *ebpf.VariableSpec `ebpf:"lost_flows"`
+	OnlyUid          *ebpf.VariableSpec `ebpf:"only_uid"`
+	OwnPid           *ebpf.VariableSpec `ebpf:"own_pid"`
+	OwnPidNamespace  *ebpf.VariableSpec `ebpf:"own_pid_namespace"`
+	ReportGap        *ebpf.VariableSpec `ebpf:"report_gap"`
+	UnusedChunk      *ebpf.VariableSpec `ebpf:"unused_chunk"`
+	UnusedSnapshot   *ebpf.VariableSpec `ebpf:"unused_snapshot"`
 }
 
 // KernelObjects contains all objects after they have been loaded into the kernel.
@@ -358,15 +361,16 @@ func (m *KernelMaps) Close() error {
 //
 // It can be passed to LoadKernelObjects or ebpf.CollectionSpec.LoadAndAssign.
 type KernelVariables struct {
-	AnyPlainHttp    *ebpf.Variable `ebpf:"any_plain_http"`
-	LostEvents      *ebpf.Variable `ebpf:"lost_events"`
-	LostFlows       *ebpf.Variable `ebpf:"lost_flows"`
-	OnlyUid         *ebpf.Variable `ebpf:"only_uid"`
-	OwnPid          *ebpf.Variable `ebpf:"own_pid"`
-	OwnPidNamespace *ebpf.Variable `ebpf:"own_pid_namespace"`
-	ReportGap       *ebpf.Variable `ebpf:"report_gap"`
-	UnusedChunk     *ebpf.Variable `ebpf:"unused_chunk"`
-	UnusedSnapshot  *ebpf.Variable `ebpf:"unused_snapshot"`
+	AnyPlainHttp     *ebpf.Variable `ebpf:"any_plain_http"`
+	FollowingProxies *ebpf.Variable `ebpf:"following_proxies"`
+	LostEvents       *ebpf.Variable `ebpf:"lost_events"`
+	LostFlows        *ebpf.Variable `ebpf:"lost_flows"`
+	OnlyUid          *ebpf.Variable `ebpf:"only_uid"`
+	OwnPid           *ebpf.Variable `ebpf:"own_pid"`
+	OwnPidNamespace  *ebpf.Variable `ebpf:"own_pid_namespace"`
+	ReportGap        *ebpf.Variable `ebpf:"report_gap"`
+	UnusedChunk      *ebpf.Variable `ebpf:"unused_chunk"`
+	UnusedSnapshot   *ebpf.Variable `ebpf:"unused_snapshot"`
 }
 
 // KernelPrograms contains all programs after they have been loaded into the kernel.

@@ -22,7 +22,7 @@ static __always_inline void on_syn(struct flow *f, struct side *s, struct packet
 		f->established = p->segment.time;
 		f->syn_ttl = p->segment.ttl;
 	}
-	if (f->outer || f->announced || p->segment.time - f->opened > SYN_RESENT)
+	if (f->outer || f->reports || p->segment.time - f->opened > SYN_RESENT)
 		report(f, KIND_SAMPLE);
 }
 
@@ -87,12 +87,10 @@ static __always_inline bool track(struct __sk_buff *skb, struct flow *f, struct 
 			f->reset = p->segment;
 		return true;
 	}
-	if (p->out)
-		f->device = skb->ifindex;
 	if (flags & TCP_SYN) {
 		on_syn(f, s, p);
 	} else {
-		if (p->segment.length && !f->announced && !may_be_ours(skb, f, p))
+		if (p->segment.length && !f->reports && !may_be_ours(skb, f, p))
 			return false;
 		on_ack(f, p);
 		if (p->segment.length)
@@ -103,7 +101,7 @@ static __always_inline bool track(struct __sk_buff *skb, struct flow *f, struct 
 		s->fin = p->segment.time;
 		edge = true;
 	}
-	if (edge && f->announced)
+	if (edge && f->reports)
 		report(f, KIND_SAMPLE);
 	return true;
 }

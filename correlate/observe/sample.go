@@ -104,6 +104,8 @@ type Exchange struct {
 	Head  [8]uint16 `json:"head,omitzero"`
 	Tail  [4]uint16 `json:"tail,omitzero"`
 	Early int       `json:"early,omitempty"`
+	// HeadMicros holds when each record of Head came, in microseconds since Start.
+	HeadMicros [8]uint32 `json:"head_micros,omitzero"`
 	// ChunkEnd says that a plain reply ends with HTTP's last chunk.
 	ChunkEnd bool `json:"chunk_end,omitempty"`
 

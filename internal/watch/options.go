@@ -21,6 +21,8 @@ type Options struct {
 	// Owner limits watching, probing and cutting to one user's processes. It is
 	// set by the privileged side and never read from a request.
 	Owner *uint32 `json:"-"`
+	// Skip, if set, leaves out the processes of the cgroups for which it is true.
+	Skip func(cgroup string) bool `json:"-"`
 	// Unprivileged watches through sock_diag and the clients' files alone.
 	Unprivileged bool `json:"-"`
 	// Tree limits an unprivileged watcher to this process and its descendants.

@@ -1,0 +1,185 @@
+package collector
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"streamwatch/bpf"
+	"streamwatch/correlate/observe"
+)
+
+const (
+	// pollInterval is short enough to meet each attempt of a client that retries.
+	pollInterval = 200 * time.Millisecond
+	// leastRequest is more than HTTP/2's control frames come to between two polls.
+	leastRequest = 200
+)
+
+// poller is the source for a user without privileges. It knows byte counts and
+// times from sock_diag, but no records, no resets and no short connections.
+type poller struct {
+	collector *Collector
+	woken     chan struct{}
+	next      time.Time
+	seen      map[uint64]bool
+	asked     []observe.ConnID
+
+	mu    sync.Mutex
+	flows map[observe.ConnID]*bpf.KernelFlow
+}
+
+func newPoller(c *Collector) *poller {
+	return &poller{collector: c, woken: make(chan struct{}, 1), flows: map[observe.ConnID]*bpf.KernelFlow{}}
+}
+
+func (p *poller) read(deadline time.Time) error {
+	if deadline.IsZero() || deadline.After(p.next) {
+		deadline = p.next
+	}
+	if len(p.asked) == 0 {
+		select {
+		case <-p.woken:
+		case <-time.After(time.Until(deadline)):
+		}
+	}
+	if len(p.asked) > 0 || !time.Now().Before(p.next) {
+		p.poll()
+	}
+	return nil
+}
+
+func (p *poller) poll() {
+	c := p.collector
+	asked := p.asked
+	p.asked, p.next = nil, time.Now().Add(pollInterval)
+	number, _ := inode("/proc/self/ns/net") // Open has checked that /proc is there
+	ns := c.namespace(number, os.Getpid())
+	if ns == nil {
+		return
+	}
+	all := ns.sockets()
+	gone := maps.Clone(p.flows)
+	for _, s := range all {
+		if id := observe.ConnID(s.cookie()); p.flows[id] != nil && s.info != nil {
+			delete(gone, id)
+			p.update(p.flows[id], s, ns)
+		}
+	}
+	for id := range gone {
+		p.release(id)
+		c.vanish(id)
+	}
+	for _, id := range asked {
+		if f := p.flows[id]; f != nil {
+			p.report(f, bpf.KernelKindKIND_SAMPLE)
+		}
+	}
+	seen, news := map[uint64]bool{}, false
+	for _, s := range outbound(all) {
+		seen[s.cookie()] = true
+		news = news || !p.seen[s.cookie()] && (s.UID == uint32(os.Getuid()) || os.Geteuid() == 0)
+	}
+	if p.seen = seen; news {
+		c.adopt(slices.Collect(maps.Keys(c.proxies)), true)
+		c.adoptScope()
+	}
+}
+
+// update derives turns from the byte counts.
+func (p *poller) update(f *bpf.KernelFlow, s socket, ns *namespace) {
+	now, next := p.collector.flowOf(s, f.Process, ns), *f
+	sent, received := now.Out.Bytes-min(now.Out.Bytes, f.Out.Bytes), now.In.Bytes-min(now.In.Bytes, f.In.Bytes)
+	x := &next.Exchange
+	if sent >= leastRequest && (x.Start == 0 || x.First != 0) {
+		p.report(f, bpf.KernelKindKIND_TURN)
+		*x = bpf.KernelExchange{Number: x.Number + 1, Start: now.Out.Moved}
+	}
+	if sent > 0 {
+		next.Out.Bytes, next.Out.Moved = now.Out.Bytes, now.Out.Moved
+		if x.Start != 0 && x.First == 0 {
+			x.Up, x.Sent = x.Up+uint32(sent), now.Out.Moved
+		}
+	}
+	if received > 0 {
+		next.In.Bytes, next.In.Moved = now.In.Bytes, now.In.Moved
+		if x.First == 0 {
+			x.First = now.In.Moved
+		}
+		x.Last, x.Down, x.Records = now.In.Moved, x.Down+uint32(received), x.Records+1
+	}
+	if next.Socket = now.Socket; next.Established == 0 {
+		next.Established = now.Established
+	}
+	switch s.State {
+	case netlink.TCP_CLOSE_WAIT, netlink.TCP_LAST_ACK:
+		next.In.Fin = max(next.In.Fin, now.In.Fin)
+	case netlink.TCP_FIN_WAIT1, netlink.TCP_FIN_WAIT2:
+		if next.Out.Fin == 0 {
+			next.Out.Fin = p.collector.clock.uptime()
+		}
+	}
+	edge := received > 0 || next.In.Fin != f.In.Fin || next.Out.Fin != f.Out.Fin
+	p.mu.Lock()
+	*f = next
+	p.mu.Unlock()
+	if edge {
+		p.report(f, bpf.KernelKindKIND_SAMPLE)
+	}
+}
+
+func (p *poller) report(f *bpf.KernelFlow, kind bpf.KernelKind) {
+	p.collector.onSnapshot(&bpf.KernelSnapshot{Kind: kind, Time: p.collector.clock.uptime(), Flow: *f})
+}
+
+func (p *poller) wake() {
+	select {
+	case p.woken <- struct{}{}:
+	default:
+	}
+}
+
+func (p *poller) pending() bool { return len(p.asked) > 0 }
+
+func (p *poller) sample(id observe.ConnID) bool {
+	p.asked = append(p.asked, id)
+	return p.flows[id] != nil
+}
+
+func (p *poller) socket(id observe.ConnID) (flow bpf.KernelFlow, ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if f := p.flows[id]; f != nil {
+		return *f, true
+	}
+	return flow, false
+}
+
+func (p *poller) adopt(_ *namespace, flows []bpf.KernelFlow) {
+	for _, f := range flows {
+		id := observe.ConnID(f.Cookie)
+		if p.flows[id] != nil {
+			continue
+		}
+		f.Mode = bpf.KernelModeMODE_SECURE // with no valid cursor, every sample is blind
+		p.mu.Lock()
+		p.flows[id] = &f
+		p.mu.Unlock()
+		p.asked = append(p.asked, id)
+	}
+}
+
+func (p *poller) release(id observe.ConnID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.flows, id)
+}
+
+// follow has nothing to attach: a proxy's legs are adopted like the rest.
+func (p *poller) follow(int) error { return nil }
+func (p *poller) unfollow(int)     {}
+func (p *poller) close()           {}

@@ -1,0 +1,157 @@
+package collector
+
+import (
+	"os"
+	"slices"
+	"strconv"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"streamwatch/bpf"
+	"streamwatch/correlate/observe"
+	"streamwatch/internal/cgroup"
+)
+
+// maxPrograms matches the kernel's table. Beyond it, those with no watched connection are forgotten.
+const maxPrograms = 4096
+
+// Program is a process as the kernel introduced it. It may be gone already.
+type Program struct {
+	PID           int
+	UID           uint32
+	Name          string
+	Args, Environ []string
+}
+
+// program is what is kept of a Program: no argument and no variable as such.
+type program struct {
+	observe.Process
+	// urls are the web addresses among its arguments.
+	urls []observe.Endpoint
+	// chosen is true if all its connections are watched, and ignored if none is.
+	chosen, ignored bool
+	// wantsAll is true if a connection can be ours without naming a known host.
+	wantsAll  bool
+	announced bool
+}
+
+func readProgram(pid int) (Program, error) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return Program{}, err
+	}
+	status, err := proc.NewStatus()
+	if err != nil {
+		return Program{}, err
+	}
+	p := Program{PID: pid, UID: uint32(status.UIDs[0]), Name: status.Name}
+	// Without these the process is still watched, by the names that it sends.
+	p.Args, _ = proc.CmdLine()
+	p.Environ, _ = proc.Environ()
+	return p, nil
+}
+
+func (c *Collector) introduce(key bpf.KernelProcess, from Program) *program {
+	if len(c.programs) >= maxPrograms {
+		for key, p := range c.programs {
+			if !p.announced {
+				delete(c.programs, key)
+			}
+		}
+	}
+	p := &program{Process: observe.Process{PID: from.PID, UID: from.UID, Name: from.Name}}
+	c.programs[key] = p
+	if p.ignored = c.ignores(from); p.ignored {
+		return p
+	}
+	p.Process = c.config.Identify(from)
+	readArguments(p, from.Args)
+	p.chosen = c.config.All || slices.Contains(c.config.PIDs, from.PID)
+	p.wantsAll = p.chosen || len(p.APIs) > 0 || len(p.Proxies) > 0 || c.names.hasAddresses
+	if p.Client != "" {
+		c.announce(p) // its files may speak before any connection is watched
+	}
+	return p
+}
+
+// ignores is true of other users' processes, and of streamwatch's own, whose
+// probes two instances would otherwise probe in turn.
+func (c *Collector) ignores(p Program) bool {
+	if p.Name == c.ownName && p.Name == "streamwatch" || c.config.Owner != nil && *c.config.Owner != p.UID {
+		return true
+	}
+	if c.config.Skip == nil {
+		return false
+	}
+	name, err := cgroup.NameOf(p.PID)
+	return err == nil && c.config.Skip(name)
+}
+
+// program returns the program of a flow, also if its introduction was lost.
+func (c *Collector) program(key bpf.KernelProcess) *program {
+	if p := c.programs[key]; p != nil {
+		return p
+	}
+	from, err := readProgram(int(key.Pid))
+	if err != nil {
+		return &program{ignored: true}
+	}
+	return c.introduce(key, from)
+}
+
+func (c *Collector) announce(p *program) {
+	if p.announced {
+		return
+	}
+	p.announced = true
+	p.Cgroup, _ = cgroup.NameOf(p.PID) // it stays empty if the process is gone
+	c.emit(observe.Observation{Time: c.Now(), Process: new(p.Process)})
+	c.awaitExit(p.PID)
+}
+
+func (c *Collector) awaitExit(pid int) {
+	if c.exits[pid] != nil || pid == 0 {
+		return
+	}
+	exited := func() { c.afterEvents(func() { c.onExit(pid) }) }
+	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		exited()
+		return
+	}
+	f := os.NewFile(uintptr(fd), "pidfd "+strconv.Itoa(pid))
+	c.exits[pid] = f
+	go func() {
+		raw, _ := f.SyscallConn() // fails only for a nil file
+		if raw.Read(readable) == nil {
+			exited()
+		}
+	}()
+}
+
+func readable(fd uintptr) bool {
+	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+	return n > 0
+}
+
+func (c *Collector) onExit(pid int) {
+	if f := c.exits[pid]; f != nil {
+		f.Close()
+		delete(c.exits, pid)
+	}
+	if c.proxies[pid] != nil {
+		delete(c.proxies, pid)
+		c.source.unfollow(pid)
+	}
+	announced := false
+	for _, p := range c.programs {
+		if p.PID == pid && p.announced {
+			announced, p.announced = true, false
+		}
+	}
+	if announced {
+		c.config.Exiting(pid)
+		c.Post(func() { c.emit(observe.Observation{Time: c.Now(), Exited: pid}) })
+	}
+}

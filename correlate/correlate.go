@@ -1,0 +1,207 @@
+// Package correlate turns observations into incidents: it follows each request,
+// asks for tests when one stalls or breaks, says who is at fault, and ties the
+// client's retries to that.
+//
+// It does no I/O and reads no clock. Time comes in with the observations, and a
+// sample or a test is something that it asks for, so a recording replays exactly.
+package correlate
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"streamwatch/correlate/event"
+	"streamwatch/correlate/observe"
+	"streamwatch/internal/view/text"
+)
+
+// Config is all that verdicts depend on beside the observations.
+type Config struct {
+	StallAfter time.Duration `json:"stall_after"`
+	// Passive forbids every test that sends a packet.
+	Passive bool `json:"passive,omitempty"`
+	CutDead bool `json:"cut_dead,omitempty"`
+	// Unprivileged says that the observations come from sock_diag alone.
+	Unprivileged bool `json:"unprivileged,omitempty"`
+	// Guest names the kind of virtual machine that this is, such as "WSL2".
+	Guest string `json:"guest,omitempty"`
+	// Run starts each id, to tell it from those of other runs.
+	Run string `json:"run"`
+}
+
+// probeAfter is the silence after which a connection is tested.
+func (c Config) probeAfter() time.Duration { return c.StallAfter / 4 }
+
+// pingOverdue is the silence after which a live server should have sent a ping.
+func (c Config) pingOverdue() time.Duration { return c.StallAfter * 9 / 4 }
+
+// Output is what one observation has led to.
+type Output struct {
+	Events []event.Event
+	// Samples are the connections whose state is wanted.
+	Samples []observe.ConnID
+	// Questions each want a finding.
+	Questions []observe.Question
+	// Released are the connections that are of no further interest.
+	Released []observe.ConnID
+}
+
+// Correlator holds the state of one watch. It is not safe for concurrent use.
+type Correlator struct {
+	Config
+	now time.Time
+	// skew turns the observations' clock into the wall clock.
+	skew   time.Duration
+	ending bool
+	out    Output
+	serial int
+
+	processes map[int]*process
+	conns     map[observe.ConnID]*conn
+	// legs are the connections of each local proxy, by its pid.
+	legs      map[int]map[*conn]struct{}
+	endpoints map[string]*endpoint
+	// open are the requests with an incident that is not settled.
+	open     map[*request]struct{}
+	schedule schedule
+	// questions counts those that have no finding yet.
+	questions int
+}
+
+// New returns a Correlator that has seen nothing.
+func New(config Config) *Correlator {
+	return &Correlator{
+		Config: config, processes: map[int]*process{}, conns: map[observe.ConnID]*conn{},
+		legs: map[int]map[*conn]struct{}{}, endpoints: map[string]*endpoint{}, open: map[*request]struct{}{},
+	}
+}
+
+// Observe takes the next observation. The result is valid until the next call.
+func (c *Correlator) Observe(o observe.Observation) *Output {
+	clear(c.out.Events)
+	c.out = Output{c.out.Events[:0], c.out.Samples[:0], c.out.Questions[:0], c.out.Released[:0]}
+	if o.Time.After(c.now) {
+		c.now = o.Time
+	}
+	switch {
+	case o.Sample != nil:
+		c.onSample(o.Sample, o.Time)
+	case o.Process != nil:
+		c.onProcess(*o.Process)
+	case o.Opened != nil:
+		c.onOpened(*o.Opened, o.Time)
+	case o.Head != nil:
+		c.onHead(*o.Head, o.Time)
+	case o.Rerouted != nil:
+		c.onRerouted(*o.Rerouted)
+	case o.Lookup != nil:
+		c.onLookup(*o.Lookup, o.Time)
+	case o.Finding != nil:
+		c.onFinding(o.Finding)
+	case o.Attempt != nil:
+		c.onAttempt(*o.Attempt)
+	case o.Outcome != nil:
+		c.onOutcome(*o.Outcome)
+	case o.Clock != nil:
+		c.onClock(*o.Clock)
+	case o.Exited != 0:
+		c.onExit(o.Exited)
+	case o.Vanished != 0:
+		c.onVanished(o.Vanished)
+	case o.Lost != 0:
+		c.onLost(o.Lost)
+	case o.Ending:
+		c.ending = true
+		c.sampleAll()
+		c.updateAll(c.scheduled())
+	case o.Ended:
+		c.finish()
+	default:
+		c.runDue()
+	}
+	return &c.out
+}
+
+// Busy says that a verdict is under way, which is worth waiting for before Ended.
+func (c *Correlator) Busy() bool {
+	return c.questions > 0 || slices.ContainsFunc(c.schedule, func(r *request) bool { return r.heldBack })
+}
+
+func (c *Correlator) finish() {
+	c.ending = true
+	for _, k := range c.sortedConns() {
+		c.report(k.request)
+	}
+	open := slices.SortedFunc(maps.Keys(c.open), func(a, b *request) int { return cmp.Compare(a.serial, b.serial) })
+	for _, r := range open {
+		c.settle(r)
+	}
+}
+
+// sortedConns gives an order that is the same in a replay.
+func (c *Correlator) sortedConns() []*conn {
+	return slices.SortedFunc(maps.Values(c.conns), func(a, b *conn) int { return cmp.Compare(a.Conn, b.Conn) })
+}
+
+func (c *Correlator) sampleAll() {
+	for _, k := range c.sortedConns() {
+		c.sample(k)
+	}
+}
+
+func (c *Correlator) onLost(n uint64) {
+	c.emit(event.TypeNotice, &event.Notice{
+		Lost: n,
+		Text: fmt.Sprintf("missed %s from the kernel; a request that was seen only in part gets no verdict", text.Count(int(n), "event")),
+	})
+	c.sampleAll()
+}
+
+func (c *Correlator) onClock(jump observe.Clock) {
+	c.skew = jump.Skew
+	if jump.Slept == 0 {
+		return
+	}
+	for _, k := range c.sortedConns() {
+		if r := k.request; r.end == notOver && r.expects() != nothing {
+			r.slept, r.revived = r.slept+jump.Slept, c.now
+			c.sample(k)
+		}
+	}
+}
+
+func (c *Correlator) wall(t time.Time) time.Time {
+	if t.IsZero() {
+		return t
+	}
+	return t.Add(c.skew)
+}
+
+func (c *Correlator) emit(kind event.Type, e event.Event) {
+	*e.Head() = event.Header{Type: kind, Time: c.wall(c.now)}
+	c.out.Events = append(c.out.Events, e)
+}
+
+func (c *Correlator) id(kind string, n uint64) string {
+	return c.Run + "-" + kind + strconv.FormatUint(n, 10)
+}
+
+func (c *Correlator) nextID(kind string) string {
+	c.serial++
+	return c.id(kind, uint64(c.serial))
+}
+
+// latest returns the latest of some times.
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
+
+// between returns the time from a to b, or 0 if either has not happened.
+func between(a, b time.Time) time.Duration {
+	if a.IsZero() || b.Before(a) {
+		return 0
+	}
+	return b.Sub(a)
+}

@@ -1,0 +1,93 @@
+package correlate
+
+import (
+	"slices"
+	"time"
+
+	"streamwatch/correlate/observe"
+	"streamwatch/retrycore"
+)
+
+const (
+	// maxRecent is more requests than a client has in flight at once.
+	maxRecent = 128
+	// maxAwaited bounds the requests of one process that may yet be resent.
+	maxAwaited = 2048
+	// exitGrace keeps an exited process for the events of its last connections.
+	exitGrace = time.Minute
+)
+
+// process is a program with watched connections.
+type process struct {
+	observe.Process
+	exited time.Time
+	// journal says that its files tell of each inference request as it is sent.
+	journal  bool
+	attempts []*attempt
+	// recent are its latest requests, and awaited those that it may resend.
+	recent, awaited []*request
+	// lookups are the name lookups that have found nothing yet.
+	lookups []*request
+}
+
+func (c *Correlator) process(pid int) *process {
+	if c.processes[pid] == nil {
+		c.processes[pid] = &process{Process: observe.Process{PID: pid}}
+	}
+	return c.processes[pid]
+}
+
+func (c *Correlator) onProcess(p observe.Process) {
+	if old := c.processes[p.PID]; old != nil && old.Name != "" {
+		delete(c.processes, p.PID) // another program, or a reused pid
+	}
+	c.process(p.PID).Process = p
+}
+
+func (c *Correlator) onExit(pid int) {
+	for other, p := range c.processes {
+		if !p.exited.IsZero() && c.now.Sub(p.exited) > exitGrace {
+			delete(c.processes, other)
+		}
+	}
+	if p := c.processes[pid]; p != nil {
+		p.exited = c.now
+		c.updateAll(slices.Concat(p.lookups, p.awaited))
+	}
+}
+
+func (p *process) remember(r *request) {
+	limit := maxRecent
+	if p.Client == "" {
+		limit = 8 // only to tell a failed connect from one that lost a race
+	}
+	if !r.conn.Leg {
+		p.recent = appendBounded(p.recent, r, limit)
+	}
+}
+
+// await notes a request that has ended, and may be sent again.
+func (p *process) await(c *Correlator, r *request) {
+	if len(p.awaited) >= maxAwaited {
+		c.conclude(p.awaited[0])
+	}
+	if !slices.Contains(p.awaited, r) {
+		p.awaited = append(p.awaited, r)
+	}
+}
+
+// behaviour returns the timers and limits of the request's client.
+func (r *request) behaviour() retrycore.Client {
+	p := r.conn.process
+	setup := retrycore.Setup{Relay: !r.conn.Provider, Headless: p.Headless, Version: p.Version}
+	if r.attempt != nil {
+		setup.Model = r.attempt.Model
+	}
+	setup.Lookup = func(name string) string {
+		if i := slices.IndexFunc(p.Settings, func(s observe.Setting) bool { return s.Name == name }); i >= 0 {
+			return p.Settings[i].Value
+		}
+		return ""
+	}
+	return retrycore.ForClient(p.Client, setup)
+}

@@ -1,0 +1,163 @@
+package correlate
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"streamwatch/correlate/observe"
+	"streamwatch/correlate/verdict"
+	"streamwatch/internal/view/text"
+)
+
+// This file holds the rules about a reply that came, and was no good.
+
+const (
+	statusEdgeTimeout = 524
+	// Cloudflare has waited from 100 to 125 s for a first byte.
+	leastEdgeWait, maxEdgeWait = 99 * time.Second, 127 * time.Second
+	// longAnswer is more than an error, and than most answers without streaming.
+	longAnswer = 8000
+)
+
+// wait returns how long the reply was in coming.
+func (r *request) wait() time.Duration {
+	if records, _ := r.answer(); records == 0 {
+		return 0
+	}
+	return r.firstByte()
+}
+
+func errorStatus(t *trial) *judgement {
+	status, wait := t.status(), t.wait()
+	edge := t.short() && wait >= leastEdgeWait && wait <= maxEdgeWait
+	if h := t.reply; h != nil && t.head != nil && t.head.Post && (h.HTML && status == 200 || status/100 == 3 || status == http.StatusNetworkAuthenticationRequired) && !t.conn.Route.Local {
+		return likely(verdict.CaptivePortal, fmt.Sprintf("a request to %s was answered with a web page or a redirect (status %d)", t.conn.name(), status)).always()
+	}
+	if status < 400 && !edge {
+		return nil
+	}
+	answered := strings.TrimSpace(fmt.Sprintf("the server answered with status %d %s", status, http.StatusText(status)))
+	waited := "the request was all acknowledged, and one small reply came after " + text.Duration(wait)
+	var j *judgement
+	switch round, isRound := roundTime(wait, t.wire.sample.RTT); {
+	case status == 0:
+		j = likely(verdict.EdgeTimeout, waited, "Cloudflare gives up after that time")
+	case status == statusEdgeTimeout:
+		j = proven(verdict.EdgeTimeout, answered, waited)
+	case status == http.StatusGatewayTimeout && isRound:
+		j = likely(t.timerOwner(), answered, waited, "that points to a timer of "+text.Duration(round))
+	default:
+		j = proven(verdict.ErrorStatus, answered).do("%s", statusAdvice[status])
+	}
+	if hint := t.hint(); hint > 0 {
+		j.because("the client is to wait %s", text.Duration(hint))
+	}
+	if stuck := t.conversationStuck(); stuck != nil && j.verdict == verdict.EdgeTimeout {
+		return stuck.always()
+	}
+	return j.not("the network: the request arrived, and so did the reply").always()
+}
+
+var statusAdvice = map[int]string{
+	http.StatusBadRequest:            "The server rejects the request itself: read the client's error message.",
+	http.StatusUnauthorized:          "Check the API key, or log in again.",
+	http.StatusForbidden:             "Check that the key may use this model, and from this region.",
+	http.StatusNotFound:              "Check the path of the base URL, and the model's name.",
+	http.StatusRequestEntityTooLarge: "Make the request smaller, or raise the gateway's limit (nginx: `client_max_body_size`).",
+}
+
+func (r *request) hint() time.Duration {
+	if r.reply != nil {
+		return r.reply.RetryAfter
+	}
+	return 0
+}
+
+func answerBuffered(t *trial) *judgement {
+	x := &t.sample.Exchange
+	records, bytes := t.answer()
+	streaming := t.attempt != nil && !t.attempt.Fallback || t.reply != nil && t.reply.Chunked
+	if t.attempt != nil && t.attempt.Fallback || t.pings > 0 {
+		return nil
+	}
+	if leg := t.wire; leg != t.request && t.overdue() && t.end == notOver && leg.silence() < t.c.probeAfter() && leg.sample.Exchange.Down > bytes+leastLump {
+		return proven(verdict.Buffering, fmt.Sprintf("%s has read %s of the answer and passed on %s", t.box(), text.Bytes(leg.sample.Exchange.Down), text.Bytes(bytes)))
+	}
+	var j *judgement
+	// Events that were written one by one keep their own small records.
+	lump := x.BurstBytes >= longAnswer || streaming && x.BurstBytes >= longAnswer/2
+	switch {
+	case t.lumps >= 2 && t.pause >= t.c.probeAfter():
+		j = likely(verdict.Buffering, fmt.Sprintf("the answer comes in lumps of %s, with up to %s of silence between them", text.Bytes(t.lump), text.Duration(t.pause)))
+	case x.Gap >= t.c.StallAfter && lump && records > 0 && bytes/int64(records) >= leastLump/2 && bytes-x.BurstBytes < leastLump:
+		j = likely(verdict.Buffering, fmt.Sprintf("after %s of silence, %s of the answer came at once", text.Duration(x.Gap), text.Bytes(x.BurstBytes)))
+	default:
+		return nil
+	}
+	if !streaming && t.lumps < 2 {
+		j.because("a request that asks for no stream looks the same")
+	}
+	return j.because("a model's events come one by one, and are small").always()
+}
+
+// replyRejected fits a reply that arrived in good order, after which the client tried again or gave up.
+func replyRejected(t *trial) *judgement {
+	trouble := t.outcome().Trouble
+	_, bytes := t.answer()
+	lingered := t.end == left && t.silence() > 2*leastBackoff && t.reading() != ended && (!t.short() || t.overdue())
+	if !t.gaveUp() || bytes == 0 || lingered || t.end == timedOut || t.end == destroyed || trouble == observe.TroubleTimeout || t.end == vanished && !t.short() {
+		return nil
+	}
+	fellBack := t.resend != nil && t.resend.fallback
+	afterErrors := t.previous != nil && t.previous.incident != nil && t.previous.incident.Verdict() == verdict.ErrorStatus
+	switch {
+	case trouble == observe.TroubleErrorEvent:
+		return proven(verdict.ErrorStatus, "the server sent an error event inside its answer").not("the network")
+	case trouble == observe.TroubleMalformed, fellBack && !afterErrors:
+		came := fmt.Sprintf("%s of reply arrived in good order", text.Bytes(bytes))
+		rejected := "the client at once sent the request again without streaming"
+		if !fellBack {
+			rejected = "the client found it empty or malformed"
+		}
+		if t.conn.Provider && !t.behindBox() {
+			return likely(verdict.ClosedEarly, came, rejected, "nothing between here and the provider can read the stream").not("the network")
+		}
+		return likely(verdict.StreamDamaged, came, rejected).not("the network")
+	case t.short():
+		return likely(verdict.ErrorStatus, fmt.Sprintf("the server answered with only %s, and the client did not accept that", text.Bytes(bytes))).
+			not("the network: the request arrived, and so did the reply")
+	}
+	return likely(verdict.ErrorStatus, fmt.Sprintf("%s of reply arrived in good order, and the client did not accept it: probably an error event", text.Bytes(bytes))).not("the network")
+}
+
+func unexplained(t *trial) *judgement {
+	if !t.gaveUp() && t.end != timedOut {
+		return nil
+	}
+	j := unknown(t.wouldSettle(t.wire.finding(observe.TestSilence)))
+	switch {
+	case t.sample == unsampled:
+		j.because("the client says that an attempt failed, and no watched connection carried it")
+	case t.end == vanished:
+		j.because("the connection closed, and how could not be seen")
+	default:
+		j.because("the connection was %s after %s of silence", endingWords[max(t.end, abandoned)], text.Duration(t.silence()))
+	}
+	if trouble := t.outcome().Trouble; trouble != "" {
+		j.because("the client names the trouble: %s", strings.ReplaceAll(string(trouble), "_", " "))
+	}
+	return j
+}
+
+// wouldSettle says what would turn an unknown into a verdict.
+func (t *trial) wouldSettle(f *observe.Finding) string {
+	switch {
+	case t.c.Unprivileged:
+		return "Run streamwatch with sudo: it could then probe the connection, and see who closed it."
+	case t.c.Passive && f.Skipped != "":
+		return "Run without --passive: one probe would tell a dead path from a silent server."
+	}
+	return ""
+}
