@@ -8,6 +8,8 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"streamwatch/correlate/event"
+	"streamwatch/internal/access"
 	"streamwatch/internal/child"
 	"streamwatch/internal/markdown"
 	"streamwatch/internal/metrics"
@@ -20,6 +22,7 @@ func init() {
 
 type runCommand struct {
 	Flags       userFlags         `embed:""`
+	Proxy       runProxyFlags     `embed:""`
 	MetricsFile string            `placeholder:"FILE" help:"Write Prometheus metrics when the command ends."`
 	Summary     string            `placeholder:"FILE" help:"Add a Markdown summary to this file, such as $$GITHUB_STEP_SUMMARY."`
 	Label       map[string]string `placeholder:"K=V" mapsep:"none" help:"Add a label to the metrics and the Markdown summary."`
@@ -55,7 +58,8 @@ func (c *runCommand) run(argv []string) (child.Status, error) {
 	if _, err := child.Find(argv[0]); err != nil {
 		return child.Failure(err), err
 	}
-	out, err := c.outputs()
+	counts := metrics.New(metrics.Options{Observer: "run", Version: buildVersion(), Labels: c.Label, StallAfter: options.StallAfter})
+	out, err := c.outputs(counts)
 	if err != nil {
 		return failed, err
 	}
@@ -69,10 +73,30 @@ func (c *runCommand) run(argv []string) (child.Status, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	watched := make(chan error, 1)
 	go func() { watched <- watcher.Run(ctx, out.emit, out.record) }()
-	status, err := child.Run(argv, os.Environ())
+	daemon := access.NewReporter()
+	defer daemon.Close()
+	report := func(e event.Event) {
+		daemon.Event(e)
+		watcher.Report(e)
+	}
+	decided := func(action, reason string) {
+		daemon.Decision(action, reason)
+		counts.Decision(action, reason)
+	}
+	argv, env, stopProxy, err := c.Proxy.start(argv, os.Environ(), options.StallAfter, report, decided)
+	if err != nil {
+		stop()
+		return failed, errors.Join(err, <-watched)
+	}
+	if c.Proxy.Proxy {
+		watcher.AddProxy()
+	}
+
+	status, err := child.Run(argv, env)
 	if err != nil {
 		status = child.Failure(err)
 	}
+	err = errors.Join(err, stopProxy())
 	stop()
 	err = errors.Join(err, <-watched)
 	summary.Summary()
@@ -80,13 +104,12 @@ func (c *runCommand) run(argv []string) (child.Status, error) {
 }
 
 // outputs opens every file before the command starts, so that a wrong name costs no run.
-func (c *runCommand) outputs() (*outputs, error) {
+func (c *runCommand) outputs(m *metrics.Metrics) (*outputs, error) {
 	out, err := openOutputs(c.Flags.Shared.JSON, c.Flags.Shared.Record)
 	if err != nil {
 		return nil, err
 	}
 	if c.MetricsFile != "" {
-		m := metrics.New(metrics.Options{Observer: "run", Version: buildVersion(), Labels: c.Label, StallAfter: c.Flags.Shared.StallAfter})
 		if err := m.WriteFile(c.MetricsFile); err != nil {
 			return nil, fmt.Errorf("--metrics-file: %w", err)
 		}

@@ -32,17 +32,8 @@ func NewReporter() *Reporter {
 	return r
 }
 
-// Event reports incidents, their retries and their requests. The daemon sees the rest itself.
+// Event reports an event, which must not be changed afterwards.
 func (r *Reporter) Event(e event.Event) {
-	switch e := e.(type) {
-	case *event.Incident, *event.Retry:
-	case *event.Request:
-		if e.Incident == "" {
-			return
-		}
-	default:
-		return
-	}
 	r.post(func(c *control.Client) error { return c.Report(e) })
 }
 

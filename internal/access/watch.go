@@ -11,6 +11,7 @@ import (
 	"streamwatch/correlate/event"
 	"streamwatch/internal/cgroup"
 	"streamwatch/internal/control"
+	"streamwatch/internal/stitch"
 	"streamwatch/internal/store"
 	"streamwatch/internal/watch"
 )
@@ -24,8 +25,13 @@ const (
 // Watcher is a watch whose incidents are kept in the user's own store.
 type Watcher struct {
 	control.Watcher
+	command   bool
 	recording string
 	warnings  []string
+	stitcher  *stitch.Stitcher
+	// emit is set once running is closed.
+	emit    func(event.Event)
+	running chan struct{}
 }
 
 // Watch begins a watch. Options.Cgroup is a directory or a name, as the user gave
@@ -48,7 +54,9 @@ func (a *Access) watch(options watch.Options, command bool) (*Watcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Watcher{Watcher: watcher, recording: a.Recording, warnings: a.warnings}, nil
+	w := &Watcher{Watcher: watcher, command: command, recording: a.Recording, warnings: a.warnings, running: make(chan struct{})}
+	w.stitcher = stitch.New(func(e event.Event) { w.emit(e) })
+	return w, nil
 }
 
 func (a *Access) privileged(req control.WatchRequest) (control.Watcher, error) {
@@ -106,5 +114,21 @@ func (w *Watcher) Run(ctx context.Context, emit func(event.Event), record io.Wri
 	for _, text := range w.warnings {
 		emit(store.Notice(text))
 	}
-	return w.Watcher.Run(ctx, emit, record)
+	w.emit = emit
+	close(w.running)
+	defer w.stitcher.Close()
+	err := w.Watcher.Run(ctx, w.stitcher.Kernel, record)
+	if w.command && ctx.Err() == nil {
+		<-ctx.Done() // The command goes on, and so may its proxy's reports.
+	}
+	return err
+}
+
+// AddProxy says that this process has begun to listen as a proxy.
+func (w *Watcher) AddProxy() { w.stitcher.Add(stitch.Find(os.Getpid(), uint32(os.Geteuid()))) }
+
+// Report joins an event of that proxy to the watch, which must not have ended.
+func (w *Watcher) Report(e event.Event) {
+	<-w.running
+	w.stitcher.Proxy(e)
 }

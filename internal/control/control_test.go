@@ -41,7 +41,9 @@ func (s *scripted) Stories(_ Peer, q store.Query) (store.Result, error) {
 	return store.Result{}, nil
 }
 
-func (s *scripted) Report(_ Peer, e event.Event) { s.reports = append(s.reports, e) }
+func (s *scripted) Reports(Peer) (func(event.Event), func()) {
+	return func(e event.Event) { s.reports = append(s.reports, e) }, func() {}
+}
 
 func incident(state event.State) *event.Incident {
 	return &event.Incident{Header: event.Header{Type: event.TypeIncident}, ID: "a", State: state}

@@ -122,8 +122,10 @@ func (Helper) Stories(_ Peer, q store.Query) (store.Result, error) {
 // Streams finds none.
 func (Helper) Streams(Peer) []event.Stream { return nil }
 
-// Report drops the event.
-func (Helper) Report(Peer, event.Event) {}
+// Reports drops them.
+func (Helper) Reports(Peer) (report func(event.Event), done func()) {
+	return func(event.Event) {}, func() {}
+}
 
 // Decided drops the decision.
 func (Helper) Decided(Peer, Decision) {}

@@ -29,7 +29,8 @@ type Backend interface {
 	Watch(Peer, WatchRequest) (Watcher, error)
 	Stories(Peer, store.Query) (store.Result, error)
 	Streams(Peer) []event.Stream
-	Report(Peer, event.Event)
+	// Reports is called when a peer turns out to be a proxy, and done when it has left.
+	Reports(Peer) (report func(event.Event), done func())
 	Decided(Peer, Decision)
 }
 
@@ -61,7 +62,10 @@ func Serve(ctx context.Context, conn *net.UnixConn, peer Peer, backend Backend) 
 	for _, in := range s.open {
 		in.State, in.Outlook = event.Settled, ""
 		in.Evidence = append(in.Evidence, "the proxy stopped before it saw how this ended")
-		backend.Report(peer, &in)
+		s.reported(&in)
+	}
+	if s.left != nil {
+		s.left()
 	}
 }
 
@@ -73,6 +77,9 @@ type session struct {
 	watcher Watcher
 	stop    context.CancelFunc
 	done    chan struct{}
+
+	reported func(event.Event)
+	left     func()
 	// open holds the reported incidents that must be settled if the proxy dies.
 	open map[string]event.Incident
 }
@@ -108,6 +115,9 @@ func (s *session) report(text []byte) error {
 	if err != nil {
 		return err
 	}
+	if s.reported == nil {
+		s.reported, s.left = s.backend.Reports(s.peer)
+	}
 	if in, ok := e.(*event.Incident); ok {
 		delete(s.open, in.ID)
 		if in.State != event.Settled {
@@ -117,7 +127,7 @@ func (s *session) report(text []byte) error {
 			s.open[in.ID] = *in
 		}
 	}
-	s.backend.Report(s.peer, e)
+	s.reported(e)
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"streamwatch/correlate/event"
 	"streamwatch/internal/control"
+	"streamwatch/internal/stitch"
 	"streamwatch/internal/store"
 	"streamwatch/internal/watch"
 )
@@ -27,14 +28,16 @@ func (b backend) Streams(peer control.Peer) []event.Stream {
 	return slices.DeleteFunc(b.Daemon.Streams(), func(s event.Stream) bool { return !peer.Sees(s.UID) })
 }
 
-func (b backend) Report(peer control.Peer, e event.Event) {
-	if _, isNotice := e.(*event.Notice); isNotice || !b.quotas.mayReport(peer.UID) {
-		return
-	}
-	if subject := subjectOf(e); !peer.Sees(subject.UID) {
-		subject.UID = peer.UID
-	}
-	b.keeper.Event(e)
+func (b backend) Reports(peer control.Peer) (report func(event.Event), done func()) {
+	return func(e event.Event) {
+		switch e.(type) {
+		case *event.Notice, *event.Connection: // The first is for the proxy's user, and the kernel tells the second.
+			return
+		}
+		subjectOf(e).UID = peer.UID
+		b.quotas.awaitReport(peer.UID)
+		b.stitcher.Proxy(e)
+	}, b.stitcher.Add(stitch.Find(peer.PID, peer.UID))
 }
 
 func (b backend) Decided(_ control.Peer, d control.Decision) { b.decided(d.Action, d.Reason) }
@@ -100,7 +103,7 @@ func (w ownWatch) Run(ctx context.Context, emit func(event.Event), record io.Wri
 	return w.Local.Run(ctx, func(e event.Event) {
 		notice, _ := e.(*event.Notice)
 		if w.backend.runs.holder(subjectOf(e).Cgroup) == w.Local || notice != nil && notice.Lost > 0 {
-			w.backend.keeper.Event(e)
+			w.backend.stitcher.Kernel(e)
 		}
 		emit(e)
 	}, record)

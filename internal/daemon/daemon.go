@@ -15,6 +15,7 @@ import (
 
 	"streamwatch/correlate/event"
 	"streamwatch/internal/control"
+	"streamwatch/internal/stitch"
 	"streamwatch/internal/store"
 	"streamwatch/internal/watch"
 )
@@ -34,6 +35,7 @@ type Daemon struct {
 	lock     *os.File
 	watcher  control.Watcher
 	keeper   *store.Keeper
+	stitcher *stitch.Stitcher
 	decided  func(action, reason string)
 	quotas   quotas
 	hub      hub
@@ -67,6 +69,8 @@ func (d *Daemon) Run(ctx context.Context, emit func(event.Event), decided func(a
 		d.hub.publish(e)
 	})
 	defer d.keeper.Close()
+	d.stitcher = stitch.New(d.keeper.Event)
+	defer d.stitcher.Close()
 	close(d.running)
 
 	// Clients are let go only after the watch has settled, so that they hear the end of it.
@@ -77,7 +81,7 @@ func (d *Daemon) Run(ctx context.Context, emit func(event.Event), decided func(a
 	notify(systemd.SdNotifyReady)
 	err := d.watcher.Run(ctx, func(e event.Event) {
 		if d.runs.holder(subjectOf(e).Cgroup) == nil {
-			d.keeper.Event(e)
+			d.stitcher.Kernel(e)
 		}
 	}, record)
 	notify(systemd.SdNotifyStopping)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/time/rate"
 )
@@ -23,8 +24,8 @@ var (
 
 // A proxy whose 2,000 streams fail at once stays within these.
 const (
-	reportsPerSecond = 200
-	reportBurst      = 20_000
+	reportsPerSecond = 1000
+	reportBurst      = 10_000
 )
 
 // quotas keeps one user from using up the daemon. The zero value is ready.
@@ -60,14 +61,16 @@ func (q *quotas) give(uid uint32, r resource) {
 	}
 }
 
-func (q *quotas) mayReport(uid uint32) bool {
+// awaitReport slows a user's proxies down to the limit. They drop what does not fit.
+func (q *quotas) awaitReport(uid uint32) {
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	if q.reports == nil {
 		q.reports = make(map[uint32]*rate.Limiter)
 	}
 	if q.reports[uid] == nil {
 		q.reports[uid] = rate.NewLimiter(reportsPerSecond, reportBurst)
 	}
-	return q.reports[uid].Allow()
+	turn := q.reports[uid].Reserve()
+	q.mu.Unlock()
+	time.Sleep(turn.Delay())
 }

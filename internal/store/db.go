@@ -115,6 +115,10 @@ func inspect(file string) error {
 	}
 	defer db.Close()
 	if _, err := hasSchema(db); err != nil {
+		// A process was killed while it made the file, which a writer will undo.
+		if e := (*sqlite.Error)(nil); errors.As(err, &e) && e.Code() == codes.SQLITE_READONLY_ROLLBACK {
+			return nil
+		}
 		return err
 	}
 	var verdict string
