@@ -23,3 +23,8 @@ claude: lab
 SEED ?= 0
 accuracy: lab
 	@$(LAB) accuracy --brief --seed $(SEED) $(or $(ARGS),--write docs/accuracy.md)
+
+# make kernels ARGS='--kernel 6.12 --arch arm64'
+.PHONY: kernels
+kernels:
+	go run -trimpath ./internal/lab/cmd/lab kernels $(ARGS)

@@ -18,30 +18,35 @@ import (
 // locked while in use, so that a later lab can tell which ones to remove.
 const claimPrefix = "streamwatch-lab-run-"
 
-var sweepOnce sync.Once
+var sweptScratch, sweptCgroups sync.Once
+
+// Scratch returns a new directory, which is removed even if the process is killed.
+func Scratch(t T) string {
+	t.Helper()
+	sweptScratch.Do(func() { sweep(os.TempDir(), os.RemoveAll) })
+	dir, err := os.MkdirTemp("", claimPrefix)
+	Check(t, err)
+	hold(t, dir, os.RemoveAll)
+	return dir
+}
 
 func (l *Lab) claim() {
 	parent, err := ownCgroup()
 	l.Check(err)
-	sweepOnce.Do(func() {
-		sweep(os.TempDir(), os.RemoveAll)
-		sweep(parent, removeCgroup)
-	})
-	l.Dir, err = os.MkdirTemp("", claimPrefix)
-	l.Check(err)
+	sweptCgroups.Do(func() { sweep(parent, removeCgroup) })
+	l.Dir = Scratch(l.t)
 	l.Check(os.Chmod(l.Dir, 0o777))
-	l.hold(l.Dir, os.RemoveAll)
 	l.cgroup = filepath.Join(parent, filepath.Base(l.Dir))
 	l.Check(os.Mkdir(l.cgroup, 0o755))
-	l.hold(l.cgroup, removeCgroup)
+	hold(l.t, l.cgroup, removeCgroup)
 }
 
-func (l *Lab) hold(dir string, remove func(string) error) {
+func hold(t T, dir string, remove func(string) error) {
 	held, err := lock(dir, 0)
-	l.Check(err)
-	l.Cleanup(func() {
+	Check(t, err)
+	t.Cleanup(func() {
 		defer held.Close()
-		l.Check(remove(dir))
+		Check(t, remove(dir))
 	})
 }
 

@@ -105,11 +105,17 @@ func HostsFile(addrs ...netip.Addr) string {
 }
 
 // Check ends the test if err is not nil.
-func (l *Lab) Check(err error) {
+func Check(t T, err error) {
 	if err != nil {
-		l.t.Helper()
-		l.t.Fatalf("lab: %v", err)
+		t.Helper()
+		t.Fatalf("lab: %v", err)
 	}
+}
+
+// Check ends the lab's test if err is not nil.
+func (l *Lab) Check(err error) {
+	l.t.Helper()
+	Check(l.t, err)
 }
 
 // Cleanup runs f when the lab ends, before its hosts go.
