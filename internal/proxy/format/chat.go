@@ -50,17 +50,18 @@ func (c choices) finished() bool {
 }
 
 type chatCall struct {
-	id        string
+	// start is the delta that began the call.
+	id, start string
 	arguments []byte
 }
 
 type chatChecker struct {
 	choices choices
 	// calls are keyed by the choice's index and their own.
-	calls          map[[2]int64]*chatCall
-	tools          idSet
-	buffered       int
-	content, ended bool
+	calls                  map[[2]int64]*chatCall
+	tools                  idSet
+	buffered               int
+	opened, content, ended bool
 }
 
 func (c *chatChecker) Buffered() int { return c.buffered + (len(c.choices)+len(c.calls))*entrySize }
@@ -99,7 +100,8 @@ func (c *chatChecker) Check(e *Event) (Role, error) {
 		return Final, nil
 	case c.content:
 		return Content, nil
-	case opens:
+	case opens && !c.opened:
+		c.opened = true
 		e.Shape, e.ID = "role", strings.Clone(doc.Get("id").Raw)
 		return Opening, nil
 	}
@@ -121,6 +123,8 @@ func (c *chatChecker) checkCalls(choice int64, deltas gjson.Result, reason strin
 		switch {
 		case c.choices[choice]:
 			return errRepeated
+		case call != nil && delta.Raw == call.start:
+			return errRepeated
 		case call == nil && id == "" && delta.Get("function.name").Str == "":
 			return errMissing
 		// Some servers give every call the index 0.
@@ -128,8 +132,8 @@ func (c *chatChecker) checkCalls(choice int64, deltas gjson.Result, reason strin
 			if c.tools.repeats(id) {
 				return errToolTwice
 			}
-			call = &chatCall{id: strings.Clone(id)}
-			c.calls[key], c.buffered = call, c.buffered+len(id)
+			call = &chatCall{id: strings.Clone(id), start: strings.Clone(delta.Raw)}
+			c.calls[key], c.buffered = call, c.buffered+len(delta.Raw)
 		}
 		piece := delta.Get("function.arguments").Str
 		call.arguments, c.buffered = append(call.arguments, piece...), c.buffered+len(piece)

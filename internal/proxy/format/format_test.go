@@ -1,0 +1,182 @@
+package format
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/tidwall/gjson"
+)
+
+// scan feeds a stream in pieces, and calls visit with each event.
+func scan(stream []byte, piece int, visit func(*Event)) {
+	var s Scanner
+	var e Event
+	for len(stream) > 0 {
+		n := copy(s.Room(), stream[:min(piece, len(stream))])
+		s.Filled(n)
+		for stream = stream[n:]; s.Next(&e); {
+			visit(&e)
+		}
+	}
+	if s.Rest(&e) {
+		visit(&e)
+	}
+}
+
+func FuzzScanner(f *testing.F) {
+	f.Add([]byte("\ufeffevent: a\r\ndata: 1\r\ndata:2\r\n\r\n: ping\n\ndata\r\rid: 3\n\n<html>"), uint8(0))
+	f.Add([]byte("data: "+strings.Repeat("x", 70_000)+"\r\n\r\ndata: y\n\n"), uint8(200))
+	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
+		read := func(piece int) (raw, fields []byte) {
+			scan(stream, piece, func(e *Event) {
+				raw, fields = append(raw, e.Raw...), append(append(append(fields, e.Name...), e.Data...), 0)
+			})
+			return raw, fields
+		}
+		raw, fields := read(int(piece) + 1)
+		if _, atOnce := read(len(stream)); !bytes.Equal(raw, stream) || !bytes.Equal(fields, atOnce) {
+			t.Errorf("got %q as %q, and at once as %q", raw, fields, atOnce)
+		}
+	})
+}
+
+func TestScannerReadsEveryLineEnding(t *testing.T) {
+	for _, end := range []string{"\n", "\r\n", "\r"} {
+		var got []string
+		scan([]byte(strings.ReplaceAll("event: a\n: note\ndata: 1\ndata:2\n\n: ping\ndata: 3\n\n", "\n", end)), 1, func(e *Event) {
+			got = append(got, string(e.Name)+"="+string(e.Data))
+		})
+		if strings.Join(got, "|") != "a=1\n2|=|=3" {
+			t.Errorf("%q: got %q", end, got)
+		}
+	}
+}
+
+// check returns the first damage in a stream, or ErrTruncated if it has no stop reason.
+func check(f *Format, stream []byte) error {
+	c, result := f.NewChecker(), ErrTruncated
+	var damage error
+	scan(stream, 100, func(e *Event) {
+		role, err := Classify(c, e)
+		if damage == nil {
+			damage = err
+		}
+		if role == Final || role == End {
+			result = nil
+		}
+	})
+	return errors.Join(damage, result)
+}
+
+func typed(events ...string) (stream []byte) {
+	for _, e := range events {
+		stream = appendEvent(stream, gjson.Get(e, "type").Str, e)
+	}
+	return stream
+}
+
+func TestUnusualStreams(t *testing.T) {
+	const (
+		start    = `{"type":"message_start","message":{"content":[]}}`
+		tool     = `{"type":"content_block_start","index":0,"content_block":{"type":"tool_use","id":"a"}}`
+		half     = `{"type":"content_block_delta","index":0,"delta":{"type":"input_json_delta","partial_json":"{\"a"}}`
+		stop     = `{"type":"content_block_stop","index":0}`
+		useTool  = `{"type":"message_delta","delta":{"stop_reason":"tool_use"}}`
+		limit    = `{"type":"message_delta","delta":{"stop_reason":"max_tokens"}}`
+		created  = `{"type":"response.created","sequence_number":0}`
+		text     = `{"type":"response.output_text.delta","sequence_number":5,"delta":"é"}`
+		complete = `{"type":"response.completed","sequence_number":9}`
+	)
+	second := strings.NewReplacer(`:0`, `:1`, `"a"`, `"b"`)
+	for name, c := range map[string]struct {
+		format *Format
+		stream []byte
+		want   error
+	}{
+		"input cut by the token limit": {&Messages, typed(start, tool, half, stop, limit), nil},
+		"input cut otherwise":          {&Messages, typed(start, tool, half, stop, useTool), errToolInput},
+		"a tool without input":         {&Messages, typed(start, tool, stop, useTool), nil},
+		"a lost tool":                  {&Messages, typed(start, useTool), errMissing},
+		"interleaved blocks":           {&Messages, typed(start, tool, second.Replace(tool), stop, second.Replace(stop), useTool), nil},
+		"a new kind of event":          {&Messages, typed(start, `{"type":"news"}`, limit), nil},
+		"no event lines":               {&Messages, dataEvent([]byte(start)), errNoName},
+		"deep nesting":                 {&Messages, appendEvent(nil, "x", `{"a":`+strings.Repeat("[", 1<<20)), errNotJSON},
+		"a filtered event":             {&Responses, typed(created, text, `{"type":"response.output_text.done","text":"\u00e9"}`, complete), nil},
+		"a gap that nothing explains":  {&Responses, typed(created, text, complete), errMissing},
+		"no stop reason, and DONE":     {&Chat, []byte("data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\ndata: [DONE]\n\n"), ErrTruncated},
+		"one of two choices finished":  {&Chat, dataEvent([]byte(`{"choices":[{"index":1,"delta":{}},{"index":0,"finish_reason":"stop"}]}`)), ErrTruncated},
+		"a blocked prompt":             {&Gemini, dataEvent([]byte(`{"promptFeedback":{"blockReason":"SAFETY"}}`)), nil},
+		"Code Assist":                  {&Gemini, dataEvent([]byte(`{"response":{"candidates":[{"finishReason":"STOP"}]}}`)), nil},
+	} {
+		if got := check(c.format, c.stream); !errors.Is(got, c.want) {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
+
+func FuzzFormats(f *testing.F) {
+	f.Add([]byte(`{"content":[{"type":"thinking","thinking":"a","signature":"s"},{"type":"tool_use","id":"1","input":{}}],"stop_reason":"tool_use"}`))
+	f.Add([]byte(`{"choices":[{"message":{"tool_calls":[{"id":"1"}]},"finish_reason":"stop"}],"output":[{"type":"message","content":[{}]}]}`))
+	f.Add([]byte("event: content_block_stop\ndata: {\"type\":\"content_block_stop\",\"index\":-1}\n\n"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		for _, format := range formats[:len(formats)-1] {
+			// Whatever does not give a stop reason must not pass.
+			if check(format, data) == nil && !bytes.Contains(data, []byte("data")) {
+				t.Errorf("%s takes %q for an answer", format.Name, data)
+			}
+			if doc, ok := Parse(data); ok && format.CheckWhole(doc) == nil {
+				scan(format.Restream(doc), 4096, func(e *Event) {
+					if e.Stray {
+						t.Errorf("%s breaks the framing: %q", format.Name, e.Raw)
+					}
+				})
+			}
+		}
+	})
+}
+
+func FuzzMembers(f *testing.F) {
+	f.Add([]byte(` {"messages":[{"stream":false,"a":"\\\"}:,\\\\"}], "stream" : true,"":{}}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		got := map[string]string{}
+		complete := members(data, func(name, value []byte) {
+			var unquoted string
+			_ = json.Unmarshal([]byte(`"`+string(name)+`"`), &unquoted) // Only valid documents are compared.
+			got[unquoted] = string(value)
+		})
+		var want map[string]json.RawMessage
+		if json.Unmarshal(data, &want) != nil || want == nil {
+			return
+		}
+		for name, value := range want {
+			if got[name] != string(value) || !complete || len(got) != len(want) {
+				t.Errorf("%q is %q, want %q", name, got[name], value)
+			}
+		}
+	})
+}
+
+func TestOnlyInferenceHasAFormat(t *testing.T) {
+	for target, want := range map[string]*Format{
+		"/api/v1/messages?beta=true": &Messages,
+		"/v1/projects/p/locations/l/publishers/anthropic/models/m:streamRawPredict":      &Messages,
+		"/v1/projects/p/locations/l/publishers/anthropic/models/count-tokens:rawPredict": nil,
+		"/openai/deployments/d/chat/completions":                                         &Chat,
+		"/backend-api/codex/responses":                                                   &Responses,
+		"/v1internal:streamGenerateContent?alt=sse":                                      &Gemini,
+		"/model/m/converse-stream":                                                       &opaque,
+		"/v1/messages/batches":                                                           nil,
+		"/v1/messages/count_tokens":                                                      nil,
+		"/v1/threads/t/messages":                                                         nil,
+		"/v1/responses/r/cancel":                                                         nil,
+	} {
+		if Of(httptest.NewRequest(http.MethodPost, target, nil)) != want || Of(httptest.NewRequest(http.MethodGet, target, nil)) != nil {
+			t.Errorf("%s has the wrong format", target)
+		}
+	}
+}
