@@ -86,7 +86,7 @@ func vertexHost(region string) string {
 // API returns the host and port of the base URL.
 func (s *Settings) API() observe.Endpoint {
 	name, host := s.provider()
-	return api(name, s.Get(name), host)[0]
+	return apiOr(name, s.Get(name), host)[0]
 }
 
 // Proxy returns the proxy in force, which may hold a password. NO_PROXY may exempt a host from it.

@@ -45,7 +45,9 @@ func (c *conversation) main() string { return filepath.Join(c.project, c.id+".js
 
 func followClaude(s *subscriber) source {
 	c := &claudeSource{subscriber: s, projects: filepath.Join(claudeDir(s.process), "projects"), sessionFile: sessionPath(s.process)}
-	c.state, _ = ownSession(s.process)
+	if state, ok := ownSession(s.process); ok {
+		c.state = state
+	}
 	return c
 }
 

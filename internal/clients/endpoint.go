@@ -87,8 +87,8 @@ func proxiesIn(environ []string) []observe.Endpoint {
 	return endpointsIn(environ, proxyVariables, "http")
 }
 
-// api returns the endpoint that a setting names, or else the client's default.
-func api(setting, value, defaultHost string) []observe.Endpoint {
+// apiOr returns the endpoint that a setting names, or else the client's default.
+func apiOr(setting, value, defaultHost string) []observe.Endpoint {
 	e, ok := ParseEndpoint(setting, value, "https")
 	if !ok {
 		e = observe.Endpoint{Scheme: "https", Host: defaultHost, Port: 443}

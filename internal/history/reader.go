@@ -241,7 +241,7 @@ func marksOf(a *transcript.Attempt) mark {
 	set(cancelled, result == observe.Cancelled && !a.Resent)
 	set(retry, a.Resends != "")
 	set(fallback, a.Fallback)
-	set(inferred, a.Inferred)
+	set(inferred, a.Estimated)
 	return marks
 }
 

@@ -24,16 +24,22 @@ type Attempt struct {
 	Resent bool
 	// Side marks a request outside the turn, such as a summary. Its answer may go unrecorded.
 	Side bool
-	// Inferred marks an attempt of an older version, which writes no Request lines.
-	Inferred bool
 
 	source, messageID     string
 	digest, shape, params uint64
 	messages, maxTokens   int
 	retryAttempt          int
-	// closed means that the turn is over, so that nothing can repeat the attempt.
-	closed bool
+	// turnEnd is when the turn was over, or zero. Nothing sent later repeats the attempt.
+	turnEnd time.Time
 }
+
+func (a *Attempt) endTurn(at time.Time) {
+	if a.turnEnd.IsZero() || at.Before(a.turnEnd) {
+		a.turnEnd = at
+	}
+}
+
+func (a *Attempt) overBy(at time.Time) bool { return !a.turnEnd.IsZero() && !at.Before(a.turnEnd) }
 
 // Pending reports whether the attempt is in flight or waits for its resend.
 func (a *Attempt) Pending() bool {
@@ -74,7 +80,7 @@ func (t *Tracker) Add(l *Line) {
 		t.failure(l)
 	case Resume:
 		if a := t.before(l.Time); a != nil && a.Outcome.Result != observe.Failed {
-			a.closed, a.Continued = true, true
+			a.Continued = true
 			t.end(a, l.Time, observe.Outcome{Result: observe.Failed})
 		}
 	case ToolResult:
@@ -90,20 +96,21 @@ func (t *Tracker) Add(l *Line) {
 
 // Pending returns the attempts that are in flight or wait for their resend.
 func (t *Tracker) Pending() []*Attempt {
-	return slices.DeleteFunc(slices.Clone(t.recent), func(a *Attempt) bool { return !a.Pending() || a.closed })
+	return slices.DeleteFunc(slices.Clone(t.recent), func(a *Attempt) bool { return !a.Pending() || !a.turnEnd.IsZero() })
 }
 
 // EndTurn notes that what is sent after at repeats nothing sent before.
 func (t *Tracker) EndTurn(at time.Time) {
 	for _, a := range t.recent {
-		a.closed = a.closed || a.Sent.Before(at)
+		if a.Sent.Before(at) {
+			a.endTurn(at)
+		}
 	}
 }
 
 // Cancel ends the turn's last attempt before at, if that is pending.
 func (t *Tracker) Cancel(at time.Time) {
 	if a := t.before(at); a != nil && a.Pending() {
-		a.closed = true
 		t.end(a, at, observe.Outcome{Result: observe.Cancelled})
 	}
 }
@@ -140,6 +147,9 @@ func (t *Tracker) end(a *Attempt, at time.Time, o observe.Outcome) {
 	if o.RequestID == "" {
 		o.RequestID = a.Outcome.RequestID
 	}
+	if o.Result == observe.Failed || o.Result == observe.Cancelled {
+		a.endTurn(at)
+	}
 	a.Outcome, a.Ended = o, at
 	t.Ended(a)
 }
@@ -174,7 +184,7 @@ func ofTurn(source string) bool {
 
 func (a *Attempt) repeats(prev *Attempt, r *request) bool {
 	switch {
-	case prev.closed:
+	case prev.overBy(a.Sent):
 		return false
 	case a.digest != 0 && a.digest == prev.digest:
 		return true
@@ -206,7 +216,7 @@ func (a *Attempt) fallsBack(prev *Attempt, r *request) bool {
 // infer makes up for the missing Request line of an older version: the attempt
 // went out after the last input, or after the wait that the last error named.
 func (t *Tracker) infer(l *Line) *Attempt {
-	a := &Attempt{Attempt: observe.Attempt{Sent: t.lastInput, ID: string(l.UUID)}, Inferred: true}
+	a := &Attempt{Attempt: observe.Attempt{Sent: t.lastInput, ID: string(l.UUID), Estimated: true}}
 	if a.ID == "" {
 		a.ID = t.Conversation + "@" + l.Time.Format(time.RFC3339Nano)
 	}
@@ -216,7 +226,7 @@ func (t *Tracker) infer(l *Line) *Attempt {
 	} else if prev != nil {
 		a.Model = prev.Model
 	}
-	if prev != nil && prev.Pending() && !prev.closed {
+	if prev != nil && prev.Pending() && !prev.overBy(l.Time) {
 		a.Sent = prev.Ended.Add(prev.Outcome.RetryIn)
 	} else {
 		prev = nil
@@ -248,7 +258,6 @@ func (t *Tracker) answer(l *Line) {
 	}
 	switch {
 	case m.aborted:
-		a.closed = true
 		t.end(a, l.Time, observe.Outcome{Result: observe.Cancelled, RequestID: string(m.requestID)})
 	case a.Resent:
 	case len(m.stop) > 0, m.output && a.Outcome.Result == "":
@@ -259,7 +268,7 @@ func (t *Tracker) answer(l *Line) {
 func (t *Tracker) retry(l *Line) {
 	f := &l.fault
 	a := t.before(l.Time)
-	if a != nil && a.Outcome.Result == observe.Retrying && (t.logsRequests || !a.closed && a.retryAttempt == f.attempt) {
+	if a != nil && a.Outcome.Result == observe.Retrying && (t.logsRequests || !a.overBy(l.Time) && a.retryAttempt == f.attempt) {
 		return // repeated during a long wait
 	}
 	if !t.logsRequests && (a == nil || a.Outcome.Result != "") {
@@ -284,7 +293,7 @@ func (t *Tracker) failure(l *Line) {
 	case a == nil || a.Outcome.Result == observe.Answered || a.Outcome.Result == observe.Failed:
 		return // refused by the client itself, with nothing sent
 	}
-	a.closed, a.Continued = true, string(l.message.stop) == "tool_use"
+	a.Continued = string(l.message.stop) == "tool_use"
 	t.end(a, l.Time, l.outcome(observe.Failed))
 }
 
