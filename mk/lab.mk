@@ -28,3 +28,9 @@ accuracy: lab
 .PHONY: kernels
 kernels:
 	go run -trimpath ./internal/lab/cmd/lab kernels $(ARGS)
+
+# make soak DURATION=5m
+DURATION ?= 30m
+.PHONY: soak
+soak: lab
+	@$(LAB) soak $(DURATION)

@@ -70,6 +70,11 @@ func Node(l *Lab, c Call) []string {
 	return append([]string{"node", l.File("client.mjs", nodeClient)}, l.arguments(c)...)
 }
 
+// Crowd is n Go clients in one process.
+func Crowd(l *Lab, c Call, n int) []string {
+	return slices.Insert(Go(l, c), 1, fmt.Sprint("--copies=", n))
+}
+
 // Go is net/http.
 func Go(l *Lab, c Call) []string {
 	return append([]string{Build(l.t, "streamwatch/internal/lab/goclient")}, l.arguments(c)...)

@@ -9,17 +9,29 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"sync"
 	"time"
 )
 
+var (
+	http2   = flag.Bool("http2", false, "speak HTTP/2")
+	retries = flag.Int("retries", 0, "resends of a failed request")
+	timeout = flag.Int("timeout", 0, "limit of an attempt, in milliseconds")
+	idle    = flag.Int("idle", 0, "pause after each request, in milliseconds")
+	copies  = flag.Int("copies", 1, "conversations side by side, each with its own connection")
+)
+
 func main() {
-	http2 := flag.Bool("http2", false, "speak HTTP/2")
-	retries := flag.Int("retries", 0, "resends of a failed request")
-	timeout := flag.Int("timeout", 0, "limit of an attempt, in milliseconds")
-	idle := flag.Int("idle", 0, "pause after each request, in milliseconds")
 	flag.Parse()
 	log.SetFlags(0)
+	var all sync.WaitGroup
+	for range *copies {
+		all.Go(converse)
+	}
+	all.Wait()
+}
 
+func converse() {
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, Protocols: new(http.Protocols)}
 	transport.Protocols.SetHTTP1(true)
 	transport.Protocols.SetHTTP2(*http2)

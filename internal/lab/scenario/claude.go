@@ -80,39 +80,3 @@ func interact(w *World, user func(*lab.Terminal)) {
 		term.Type("/exit")
 	}
 }
-
-// watching are about when streamwatch starts, and how soon it speaks.
-var watching = []*Scenario{
-	{
-		Name: "watch/dead-path-in-real-time", Want: verdict.PathDown, Variants: midStream[:1], RealTime: true, Within: 8 * time.Second, Keep: Everything,
-		Make: func(w *World) {
-			w.Call.Timeout = 15 * time.Second
-			pathDown(w)
-		},
-	},
-	{
-		Name: "watch/dropped-flow-in-real-time", Want: verdict.FlowDropped, Variants: midStream[:1], RealTime: true, Within: 8 * time.Second, Keep: Everything,
-		Make: func(w *World) {
-			w.Call.Timeout = 15 * time.Second
-			dropMidFlow(w)
-		},
-	},
-	startedLate("dropped", verdict.FlowDropped, dropMidFlow, false),
-	startedLate("silent", verdict.Silent, silence, false),
-	startedLate("dropped-in-real-time", verdict.FlowDropped, dropMidFlow, true),
-	startedLate("silent-in-real-time", verdict.Silent, silence, true),
-}
-
-// startedLate starts streamwatch on a connection that has already stalled.
-func startedLate(name string, want *verdict.Verdict, fault func(*World), realTime bool) *Scenario {
-	return &Scenario{
-		Name: "watch/started-late/" + name, Want: want, RealTime: realTime, Long: realTime, Within: 5 * time.Second, Keep: Everything,
-		Variants: []Variant{{Client: Claude, At: api.MidThinking}, {At: api.MidText}},
-		Make: func(w *World) {
-			if w.Call.Timeout, w.Late = 0, overdue; realTime {
-				w.Late = 50 * time.Second
-			}
-			fault(w)
-		},
-	}
-}

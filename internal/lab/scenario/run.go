@@ -1,7 +1,6 @@
 package scenario
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -9,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -89,13 +87,28 @@ func Run(c Case, o Options) *Result {
 			binary = lab.Streamwatch(t)
 		}
 		w := build(t, c)
-		files := filepath.Join(w.Client.UserHome, "streamwatch")
-		w.Check(errors.Join(os.Mkdir(files, 0o755), os.Chown(files, lab.UserID, lab.UserID)))
+		files := filepath.Join(w.Dir, "outputs")
+		w.Check(os.Mkdir(files, 0o755))
+		var twin *lab.Watcher
+		if c.Twin && !o.Bare {
+			twin = w.Client.Watch(filepath.Join(files, "twin.jsonl"), "watch", w.Flags...)
+		}
 		run := w.play(binary, files)
 		r.Text, r.Requests = run.text, len(w.API.Requests())
 		if !o.Bare {
-			r.Events = w.readEvents(files, run.text)
+			if _, err := os.Stat(filepath.Join(files, eventsFile)); err != nil {
+				t.Fatalf("streamwatch did not start: %s", run.text)
+			}
+			r.Events = lab.ReadEvents(t, filepath.Join(files, eventsFile))
 			r.judge(w, run, o.Timed)
+		}
+		if twin != nil {
+			twin.Stop()
+			second := Result{Case: c, Events: twin.Events()}
+			second.judge(w, run, o.Timed)
+			for _, wrong := range second.Wrong {
+				r.fault("the second instance %s", wrong)
+			}
 		}
 		untrue := w.verify(c, run)
 		if o.Keep != "" && (o.KeepAll || untrue != nil || r.Failed()) {
@@ -121,10 +134,11 @@ const (
 )
 
 func (w *World) play(binary, files string) outcome {
-	flags := slices.Concat([]string{"--json", filepath.Join(files, eventsFile), "--record", filepath.Join(files, recordingFile)}, w.Flags)
+	events := filepath.Join(files, eventsFile)
+	flags := slices.Concat([]string{"--record", filepath.Join(files, recordingFile)}, w.Flags)
 	argv := w.Command
 	if binary != "" && w.Late == 0 {
-		argv = slices.Concat([]string{binary, "run"}, flags, []string{"--"}, argv)
+		argv = slices.Concat([]string{binary, "run", "--json", events}, flags, []string{"--"}, argv)
 	}
 	cmd := w.Client.Command(argv...).With(w.Env...)
 	if w.Drive != nil {
@@ -137,7 +151,7 @@ func (w *World) play(binary, files string) outcome {
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	w.Check(cmd.Start())
 	if w.Late > 0 {
-		return w.watchLate(binary, flags, files)
+		return w.watchLate(binary, events, flags)
 	}
 	limit := 2 * time.Minute
 	if w.Call.Timeout == 0 {
@@ -152,36 +166,17 @@ func (w *World) play(binary, files string) outcome {
 }
 
 // watchLate watches the client's host from some time after the fault, for as long as any verdict can take.
-func (w *World) watchLate(binary string, flags []string, files string) outcome {
+func (w *World) watchLate(binary, events string, flags []string) outcome {
 	lab.Await(w.t, "the fault", func() bool { return !w.struckAt().IsZero() })
 	time.Sleep(w.Late)
 	run := outcome{since: time.Now(), err: errors.New("still waiting")}
 	if binary == "" {
 		return run
 	}
-	cmd := w.Client.Command(slices.Concat([]string{binary, "watch"}, flags)...)
-	out := cmd.Daemon(func() bool {
-		_, err := os.Stat(filepath.Join(files, eventsFile))
-		return err == nil
-	})
+	watcher := w.Client.Watch(events, "watch", flags...)
 	time.Sleep(patient)
-	w.Check(cmd.Process.Signal(syscall.SIGINT))
-	w.Check(cmd.Wait())
-	run.text = fmt.Sprint(out.Stdout)
+	run.text = watcher.Stop()
 	return run
-}
-
-func (w *World) readEvents(files, said string) (events []event.Event) {
-	text, err := os.ReadFile(filepath.Join(files, eventsFile))
-	if err != nil {
-		w.t.Fatalf("streamwatch wrote no events: %v\n%s", err, said)
-	}
-	for line := range bytes.Lines(text) {
-		e, err := event.Decode(line)
-		w.Check(err)
-		events = append(events, e)
-	}
-	return events
 }
 
 func (w *World) keep(files, parent string, c Case, run outcome) string {
