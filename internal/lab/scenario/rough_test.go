@@ -80,7 +80,7 @@ process.title = name;
 const body = Buffer.alloc(50000, ' ');
 body.write('{"stream":true}');
 require('https').request({ host: address, servername: host, rejectUnauthorized: false, method: 'POST', path: '/v1/messages' },
-  (answer) => answer.on('error', () => {}).resume()).end(body);
+  (answer) => answer.on('error', () => {}).resume()).on('error', () => {}).end(body);
 `
 
 func TestHostileNamesStayText(t *testing.T) {
