@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"streamwatch/collector"
 	"streamwatch/correlate/event"
 	"streamwatch/correlate/verdict"
 	"streamwatch/internal/handshake"
@@ -177,6 +178,7 @@ const watchInstead = "Run the client under `streamwatch run`, which probes the f
 // fail ends the current step with an incident, and returns false.
 func (c *checker) fail(symptom string, f finding) bool {
 	c.say(Failed, "%s", symptom)
+	f = c.asGuest(f, collector.Guest())
 	now, id := time.Now(), fmt.Sprintf("check-%d", len(c.Incidents)+1)
 	c.Incidents = append(c.Incidents, &event.Incident{
 		Header: event.Header{Type: event.TypeIncident, Time: now},

@@ -41,15 +41,6 @@ func keyless(w http.ResponseWriter, r *http.Request) {
 
 func (b *bench) serve() { b.Server.Serve(http.HandlerFunc(keyless), lab.Web{}) }
 
-// listening starts a program and waits for its port.
-func (b *bench) listening(h *lab.Host, port string, argv ...string) *lab.Cmd {
-	argv[0] = lab.Program(b.t, argv[0])
-	cmd := h.Command(argv...)
-	cmd.Background()
-	lab.Await(b.t, argv[0], func() bool { return h.Net("ss", "-Hlntu", "sport = :"+port) != "" })
-	return cmd
-}
-
 // play runs the real command as an ordinary user in a lab for each scenario.
 // They mostly wait, so more run at once than there are cores.
 func play(t *testing.T, scenarios []scenario) {

@@ -84,7 +84,8 @@ func TestHealthyPaths(t *testing.T) {
 func TestFaultsBeforeAConnection(t *testing.T) {
 	play(t, []scenario{
 		{"no such name", lab.Config{}, func(b *bench) {
-			b.listening(b.Routers[0], "53", "dnsmasq", "-d", "-C", "/dev/null", "--no-resolv", "--no-hosts", "--local=/#/")
+			b.Routers[0].Command(lab.Program(b.t, "dnsmasq"), "-d", "-C", "/dev/null", "--no-resolv", "--no-hosts", "--local=/#/").
+				Daemon(func() bool { return b.Routers[0].Net("ss", "-Hlnu") != "" })
 			withResolver(b, b.Client.Gateway4)
 		}, verdict.DNS, "no such name"},
 		{"a dead resolver", lab.Config{}, func(b *bench) {
@@ -105,11 +106,6 @@ func TestFaultsBeforeAConnection(t *testing.T) {
 		{"this machine drops", lab.Config{}, func(b *bench) { b.Client.Filter("output", "tcp dport 443 drop") }, verdict.LocalDrop, ""},
 		{"this machine rejects", lab.Config{}, func(b *bench) { b.Client.Filter("output", "tcp dport 443 reject with tcp reset") }, verdict.LocalDrop, ""},
 		{"no route", lab.Config{}, func(b *bench) { b.Client.Net("ip", "route", "del", "default") }, verdict.PathDown, "no route"},
-		{"a tunnel with nobody behind it", lab.Config{}, func(b *bench) {
-			b.Client.Net("ip", "tuntap", "add", "tun0", "mode", "tun")
-			b.Client.Net("ip", "link", "set", "tun0", "up")
-			b.Client.RouteInto(netip.PrefixFrom(b.Server.IP4, 32), "tun0")
-		}, verdict.TunnelDown, "tun0"},
 	})
 }
 
@@ -171,8 +167,7 @@ func TestFaultsOnAConnection(t *testing.T) {
 		}, verdict.FlowDropped, "survived"},
 		{"a balancer's timer", lab.Config{}, func(b *bench) {
 			b.Server.Serve(http.HandlerFunc(keyless), lab.Web{Addr: "127.0.0.1:8443"})
-			b.listening(b.Server, "443", "haproxy", "-db", "-f", b.File("haproxy.cfg", "global\n maxconn 100\nlisten api\n mode tcp\n bind :443\n"+
-				" timeout connect 5s\n timeout client 2s\n timeout server 2s\n server api 127.0.0.1:8443\n"))
+			b.Server.HAProxy(443, "mode tcp\nbind :443\ntimeout client 2s\ntimeout server 2s\nserver api 127.0.0.1:8443")
 			b.args = append(b.args, "--idle=4s", "https://relay.example")
 		}, verdict.IdleTimeout, "is cut after 2"},
 	})
@@ -183,7 +178,7 @@ func tinyproxy(url string, config ...string) func(*bench) {
 	return func(b *bench) {
 		b.serve()
 		b.Client.Filter("output", fmt.Sprintf("meta skuid %d oif eth0 drop", lab.UserID))
-		b.listening(b.Client, "8888", "tinyproxy", "-d", "-c", b.File("tinyproxy.conf", "Port 8888\n"+strings.Join(config, "\n")+"\n"))
+		b.Client.Tinyproxy(8888, strings.Join(config, "\n"))
 		b.env = []string{"HTTPS_PROXY=" + url}
 	}
 }
@@ -191,7 +186,7 @@ func tinyproxy(url string, config ...string) func(*bench) {
 func socks(url string) func(*bench) {
 	return func(b *bench) {
 		b.serve()
-		b.listening(b.Routers[0], "1080", "microsocks", "-u", "me", "-P", "hunter2")
+		b.Routers[0].SOCKS(1080, "-u", "me", "-P", "hunter2")
 		b.env = []string{"HTTPS_PROXY=" + url}
 	}
 }
@@ -219,4 +214,40 @@ func TestProxies(t *testing.T) {
 			b.args = append(b.args, "--idle=5s")
 		}, verdict.IdleTimeout, "is cut after"},
 	})
+}
+
+func vpn(rules ...string) func(*bench) {
+	return func(b *bench) {
+		b.serve()
+		b.NewVPN().Connect()
+		b.Routers[0].Filter("forward", rules...)
+	}
+}
+
+func tunProxy(b *bench) {
+	b.serve()
+	b.Client.TUNProxy("")
+	b.Client.Cover("/etc/hosts", lab.HostsFile(netip.MustParseAddr("198.18.0.7")))
+}
+
+func TestTunnels(t *testing.T) {
+	play(t, []scenario{
+		{"a healthy VPN", lab.Config{}, vpn(), nil, "the tunnel wg0"},
+		{"a VPN whose packets are dropped", lab.Config{}, vpn("meta l4proto udp drop"), verdict.TunnelDown, "wg0"},
+		{"a VPN whose large packets are dropped", lab.Config{}, vpn("udp length > 1300 drop"), verdict.VPNMTUBlackHole, "ip link set wg0 mtu 12"},
+		{"a healthy TUN proxy", lab.Config{}, tunProxy, nil, "ends TCP itself"},
+		{"a TUN proxy with no way out", lab.Config{}, func(b *bench) {
+			tunProxy(b)
+			b.Routers[0].Filter("forward", "drop")
+		}, verdict.OuterLeg, "accepts each connection"},
+	})
+}
+
+func TestAGuestProvesNothingAboutThePath(t *testing.T) {
+	c := &checker{route: route{usable: true, kind: "device"}}
+	for v, want := range map[*verdict.Verdict]verdict.Certainty{verdict.HelloBlocked: verdict.Likely, verdict.LocalDrop: verdict.Proven} {
+		if got := c.asGuest(proven(v), "WSL2").certainty; got != want {
+			t.Errorf("%s is %s, want %s", v.Cause, got, want)
+		}
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"streamwatch/collector"
 	"streamwatch/correlate/event"
 	"streamwatch/correlate/verdict"
 	"streamwatch/internal/view/text"
@@ -21,7 +22,7 @@ type route struct {
 	// usable is false if there is no route, or only a link-local address to send from.
 	usable        bool
 	local, tunnel bool
-	device        string
+	device, kind  string
 	mtu           int
 	source        netip.Addr
 }
@@ -43,7 +44,7 @@ func routeTo(addr netip.Addr) route {
 	if link, err := netlink.LinkByIndex(routes[0].LinkIndex); err == nil {
 		attrs := link.Attrs()
 		r.device, r.mtu = attrs.Name, attrs.MTU
-		r.tunnel = slices.Contains([]string{"tuntap", "wireguard", "xfrm", "vti", "vti6", "ovpn", "ovpn-dco"}, link.Type())
+		r.kind, r.tunnel = link.Type(), collector.IsTunnel(link)
 		r.local = r.local || routes[0].Type == unix.RTN_LOCAL
 	}
 	return r
@@ -58,8 +59,8 @@ func (c *checker) describeRoute(ctx context.Context) bool {
 	c.hops = trace(ctx, c.peer, false, min(c.Patience, 2*c.rtt+200*time.Millisecond))
 	way := fmt.Sprintf("%s (MTU %d)", c.route.device, c.route.mtu)
 	switch {
-	case c.tunProxy():
-		c.say(Noted, "a proxy program behind %s ends TCP itself, so the way beyond it cannot be seen", way)
+	case c.Via == nil && c.middlebox() != "":
+		c.say(Noted, "%s ends TCP itself, so the way beyond it cannot be seen", c.middlebox())
 		return true
 	case c.route.tunnel:
 		way = "the tunnel " + way
@@ -89,6 +90,8 @@ func (c *checker) middlebox() string {
 		return "the proxy at " + c.Via.Host
 	case c.tunProxy():
 		return "the proxy behind " + c.route.device
+	case fakeRange.Contains(c.peer.Addr()):
+		return "the proxy that handed out the address " + c.peer.Addr().String()
 	case c.inspector != "":
 		return "the TLS inspector of " + c.inspector
 	}
@@ -97,6 +100,17 @@ func (c *checker) middlebox() string {
 
 // localProxy reports whether a proxy on this machine makes the real connection.
 func (c *checker) localProxy() bool { return c.Via != nil && c.route.local || c.tunProxy() }
+
+// asGuest allows for a VPN or a filter that runs outside this virtual machine.
+func (c *checker) asGuest(f finding, guest string) finding {
+	inside := !c.route.usable || c.route.local || c.route.tunnel || c.route.kind == "veth" && guest != "WSL2"
+	onTheWay := f.Party == verdict.Firewall && f.Verdict != verdict.LocalDrop || f.Party == verdict.Network || f.Verdict == verdict.Silent
+	if guest != "" && onTheWay && !inside {
+		f.certainty = verdict.Likely
+		f.evidence = append(f.evidence, "this is a "+guest+" guest, so the fault lies with the host machine, its VPN or beyond")
+	}
+	return f
+}
 
 // path returns the stations, if the verdict can be placed among them.
 func (c *checker) path(v *verdict.Verdict) []event.Hop {

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strings"
 
+	"streamwatch/collector"
 	"streamwatch/internal/clients"
 	"streamwatch/internal/proxy/dial"
 )
@@ -37,7 +38,7 @@ func TargetOf(base string, settings *clients.Settings) (Target, error) {
 		return t, fmt.Errorf("the URL %s is not of the form https://host[:port][/path]", t.BaseSource)
 	}
 	t.Base.Host = strings.Replace(t.Base.Host, t.Base.Hostname(), endpoint.Host, 1)
-	t.Provider = provider(endpoint.Host)
+	t.Provider = collector.IsProvider(endpoint.Host)
 
 	via, value, err := settings.ProxyFor(t.Base)
 	if err != nil {
@@ -74,5 +75,3 @@ func source(v clients.Value) string {
 	}
 	return "from " + v.Name + " in " + v.Path
 }
-
-func provider(host string) bool { return strings.HasSuffix(host, ".anthropic.com") }

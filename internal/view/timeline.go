@@ -63,9 +63,6 @@ func tell(run []event.Moment) string {
 	switch first.Kind {
 	case event.MomentSent, event.MomentReceived:
 		s = fmt.Sprintf("%s %s", first.Kind, text.Bytes(last.Bytes))
-		if took := last.Time.Sub(first.Time); took >= time.Millisecond {
-			s += " in " + text.Duration(took)
-		}
 	case event.MomentAnswered:
 		s = text.Count(len(run), "probe") + " answered"
 	case event.MomentLost:
@@ -78,6 +75,9 @@ func tell(run []event.Moment) string {
 		s = "request resent"
 	default:
 		s = string(first.Kind)
+	}
+	if took := last.Time.Sub(first.Time); took >= time.Millisecond {
+		s += " in " + text.Duration(took)
 	}
 	if first.Note != "" {
 		s += ": " + first.Note

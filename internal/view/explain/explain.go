@@ -18,7 +18,7 @@ const maxAttempts = 11
 // Story explains one attempt of a story in full, and lists the others.
 func Story(s *view.Story, in *event.Incident, width int) []string {
 	lines := Hang("", Verdict(in), width)
-	lines = append(lines, Hang("", view.Who(in.Subject)+": "+text.Clean(in.Symptom), width)...)
+	lines = append(lines, Symptom("", in, width)...)
 	lines = append(lines, Hang("", Faint.Render(particulars(s, in)), width)...)
 	section := func(title string, body []string) {
 		if len(body) > 0 {
@@ -38,6 +38,15 @@ func Story(s *view.Story, in *event.Incident, width int) []string {
 	}
 	section("What to do", Hang("  ", view.Advice(in), width))
 	return lines
+}
+
+// Symptom says who met what, on one line if that fits.
+func Symptom(lead string, in *event.Incident, width int) []string {
+	who, what := view.Who(in.Subject)+":", text.Clean(in.Symptom)
+	if line := Hang(lead, who+" "+what, width); len(line) == 1 {
+		return line
+	}
+	return append(Hang(lead, who, width), Hang(lead, what, width)...)
 }
 
 // Brief gives an incident's evidence and advice, to follow its verdict.

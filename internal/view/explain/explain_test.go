@@ -37,7 +37,7 @@ Timeline
       +0 s  ○ connected
    +200 ms  ↑ sent 52 kB
       +2 s  ↓ received 18 kB in 3 s
-     +10 s  ✗ 2 probes lost
+     +10 s  ✗ 2 probes lost in 500 ms
      +11 s  ✓ 1 probe answered: on a new connection
 
 Evidence

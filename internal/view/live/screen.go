@@ -95,7 +95,7 @@ func (v *View) incidents(stories []*view.Story, at, room int) []string {
 			when = explain.Bold.Render("now     ")
 		}
 		line := cursor + when + "  " + explain.Verdict(in)
-		if toll := view.Toll(stories[i]); toll != "" {
+		if toll := v.toll(stories[i]); toll != "" && ansi.StringWidth(line+" · "+toll) <= v.width {
 			line += explain.Faint.Render(" · " + toll)
 		}
 		if lines = append(lines, line); i == at {
@@ -109,7 +109,7 @@ func (v *View) incidents(stories []*view.Story, at, room int) []string {
 // then the path.
 func (v *View) unfold(s *view.Story, room int) []string {
 	in, width := s.Current(), v.width-2
-	head := explain.Hang("  ", view.Who(in.Subject)+": "+text.Clean(in.Symptom), width)
+	head := explain.Symptom("  ", in, width)
 	evidence, advice := explain.Brief(in, width)
 	path := explain.Path(in.Path, width)
 	spare := room - len(head) - len(advice)
@@ -129,6 +129,18 @@ func (v *View) unfold(s *view.Story, room int) []string {
 		}
 	}
 	return lines[:min(len(lines), max(0, room))]
+}
+
+// toll keeps counting between the revisions of an open incident.
+func (v *View) toll(s *view.Story) string {
+	if !s.Open() {
+		return view.Toll(s)
+	}
+	toll := "for " + text.Duration(max(time.Second, v.now.Sub(view.Began(s.Incidents[0]))).Truncate(time.Second))
+	if s.Failures > 1 {
+		toll = text.Count(s.Failures, "attempt") + ", " + toll
+	}
+	return toll
 }
 
 func (v *View) when(t time.Time) string {
