@@ -4,9 +4,19 @@
 #include "packet.h"
 #include "report.h"
 
-// HTTP/2's PING, WINDOW_UPDATE and RST_STREAM fit, also two together; so does
-// "100 Continue". The smallest event of a stream, a ping, does not.
+// HTTP/2's PING, WINDOW_UPDATE and RST_STREAM fit, also two together. The smallest
+// event of a stream, a ping, does not.
 #define CONTROL_SIZE 34
+
+// The sizes of a server's records that are no reply: a last chunk, HTTP/2's
+// control frames alone and in pairs, and "100 Continue". Others as small can be
+// a whole reply, whose headers were compressed.
+#define NO_REPLY_SIZES (0x3ffULL | 1 << 13 | 1 << 17 | 1 << 22 | 1 << 25 | 1 << 26 | 1 << 30)
+
+static __always_inline bool is_control(u32 size, bool out)
+{
+	return size <= CONTROL_SIZE && (out || NO_REPLY_SIZES >> size & 1);
+}
 
 // Records closer than this were written together.
 #define BURST_GAP 20000000

@@ -54,7 +54,7 @@ static __always_inline void on_record(struct flow *f, struct packet *p, u8 type,
 
 	s->records++;
 	s->alert = alert ? now : 0;
-	if (alert || type != TLS_DATA || size <= CONTROL_SIZE)
+	if (alert || type != TLS_DATA || is_control(size, p->out))
 		p->control += TLS_HEADER + length;
 	if (alert)
 		return;

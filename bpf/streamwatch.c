@@ -221,6 +221,14 @@ static __always_inline struct bpf_sock *find_socket(struct __sk_buff *skb, struc
 	return bpf_sk_lookup_tcp(skb, (void *)&t, sizeof(t.v6), BPF_F_CURRENT_NETNS, 0);
 }
 
+// catch_up adds what has passed since sock_diag listed the socket.
+static __always_inline void catch_up(struct side *s, u64 bytes)
+{
+	if (bytes != s->bytes)
+		s->moved = bpf_ktime_get_boot_ns();
+	s->bytes = bytes;
+}
+
 // adopt starts to track a socket that was connected before streamwatch came. Its
 // packet holds the flow, as far as sock_diag could fill it in. It must run in
 // the socket's network namespace.
@@ -244,6 +252,9 @@ SEC("tc") int adopt(struct __sk_buff *skb)
 		bpf_skb_load_bytes(skb, ETH_HLEN, f, sizeof(*f));
 		f->sk = address;
 		read_socket(f);
+		catch_up(&f->in, BPF_CORE_READ((struct tcp_sock *)address, bytes_received));
+		catch_up(&f->out, BPF_CORE_READ((struct tcp_sock *)address, bytes_sent) -
+					  BPF_CORE_READ((struct tcp_sock *)address, bytes_retrans));
 		f->in.next = f->in.high = f->socket.rcv_nxt;
 		f->out.next = f->out.high = f->socket.snd_nxt;
 		f->in.last.ack = f->socket.snd_una;

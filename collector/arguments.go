@@ -17,7 +17,7 @@ const maxURLs = 16
 var (
 	// curl's options that name a proxy, and those with which it may leave a connection idle.
 	curlProxyOptions  = []string{"-x", "--proxy", "--socks5", "--socks5-hostname", "--socks4", "--socks4a"}
-	curlRepeatOptions = []string{"--retry", "--rate", "--next", "-:", "-K", "--config", "-Z", "--parallel"}
+	curlRepeatOptions = []string{"--rate", "--next", "-:", "-K", "--config", "-Z", "--parallel"}
 )
 
 // readArguments takes the hosts that a command line names. They name a
@@ -44,6 +44,7 @@ func readArguments(p *program, args []string) {
 			repeats = repeats || slices.Contains(curlRepeatOptions, arg)
 		}
 	}
+	p.Resends = curl && slices.Contains(args, "--retry")
 	p.OneRequest = curl && len(p.urls) == 1 && !repeats
 }
 

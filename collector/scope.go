@@ -87,14 +87,17 @@ func (c *Collector) guess(p *program, d *directory, peer netip.AddrPort, adopted
 		return host, ok || p.chosen
 	}
 	known := d.namesOf(peer.Addr())
-	for _, name := range slices.Backward(known) {
+	if host, ok = c.intended(p, peer.Port()); ok && slices.Contains(known, host) {
+		return host, true
+	}
+	for _, name := range known {
 		if c.wants(p, name, peer.Port()) && (!p.chosen || p.namesAPI(name, 0) || c.names.watched(name)) {
 			return name, true
 		}
 	}
 	// An inherited base URL says little about a program, and a known address all.
 	sure := p.Client != "" && !peer.Addr().IsLoopback() || len(p.urls) > 0 || !adopted && c.config.Cgroup != ""
-	if host, ok = c.intended(p, peer.Port()); ok && sure && len(d.addressesOf(host)) == 0 {
+	if ok && sure && len(d.addressesOf(host)) == 0 {
 		return host, true
 	}
 	return "", p.chosen

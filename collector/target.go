@@ -81,6 +81,9 @@ func (t *Target) Socket() Socket {
 	}
 }
 
+// SourceGone is true if the connection's own address is no longer this machine's to send from.
+func (t *Target) SourceGone() bool { return t.namespace.route(t.query).SourceGone }
+
 // WouldLeak is true if the connection ran through a tunnel that a packet to the
 // peer would now go around.
 func (t *Target) WouldLeak(peer netip.Addr) bool {

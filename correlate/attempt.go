@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"streamwatch/correlate/observe"
+	"streamwatch/retrycore"
 )
 
 const (
@@ -192,4 +193,23 @@ func fit(a *attempt, r *request) (cost time.Duration, ok bool) {
 		}
 	}
 	return cost, true
+}
+
+// preliminary is true of a connection of Claude Code's that fails before its files have
+// told of any request. It makes many as it starts, and none is a retry.
+func (r *request) preliminary() bool {
+	p := r.conn.process
+	return p.Client == retrycore.ClaudeCode && !p.journal && r.attempt == nil && r.stage() != exchanging
+}
+
+// repeatsPreliminary lets one such failure a minute stand for all.
+func (r *request) repeatsPreliminary() bool {
+	p := r.conn.process
+	if !r.preliminary() {
+		return false
+	}
+	if p.preliminary == nil || r.start.Sub(p.preliminary.start) > time.Minute || p.preliminary.stage() == exchanging || p.preliminary.superseded() {
+		p.preliminary = r
+	}
+	return p.preliminary != r
 }

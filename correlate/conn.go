@@ -37,8 +37,9 @@ type conn struct {
 	route, detour observe.Route
 	rerouted      time.Time
 
-	// inner is the request that a leg carries.
-	inner *request
+	// inner is the request that a leg carries, and shared says that it carries others beside.
+	inner  *request
+	shared bool
 	// askers are the requests that wait for the findings of tests on it.
 	askers map[observe.Test]*request
 }
@@ -46,9 +47,12 @@ type conn struct {
 // proxied is true if the client has asked the peer to pass its bytes on.
 func (k *conn) proxied() bool { return k.tunnel || k.ProxySetting != "" }
 
+// tunnelled is true if the peer passes the bytes on as they are, and is no gateway that speaks HTTP.
+func (k *conn) tunnelled() bool { return k.proxied() && !k.plainHTTP || k.fake() || k.Route.Tunnel }
+
 func (k *conn) fake() bool {
 	for _, prefix := range fakeAddresses {
-		if k.Route.Tunnel && prefix.Contains(k.Peer.Addr()) {
+		if prefix.Contains(k.Peer.Addr()) {
 			return true
 		}
 	}
@@ -128,7 +132,7 @@ func (c *Correlator) onSample(s *observe.Sample, at time.Time) {
 	}
 	r := k.request
 	k.sampled, k.closed = at, s.Edge == observe.Close
-	k.http2 = k.http2 || s.Exchange.Controls > 0 && s.Exchange.ControlSize != lastChunkSize
+	k.http2 = k.http2 || s.Mode != observe.Plain && opensHTTP2(&s.Exchange)
 	if s.Exchange.Number > r.exchange && r.sample != unsampled {
 		// A turn was lost. The kernel holds the present exchange whole all the same.
 		r.partial = true
@@ -136,6 +140,9 @@ func (c *Correlator) onSample(s *observe.Sample, at time.Time) {
 	}
 	c.take(r, s, at)
 	if s.Edge == observe.Turn {
+		if records, _ := r.answer(); k.Leg && k.http2 && records > 0 && r.reading() != ended {
+			k.shared = true
+		}
 		if r.continues(at) {
 			r.carryOn(at)
 		} else {
@@ -156,7 +163,7 @@ func (c *Correlator) nextRequest(r *request, at time.Time) *request {
 	next := c.newRequest(k, at)
 	next.idleBefore = between(r.progress(), at)
 	s := *r.sample
-	s.Exchange = observe.Exchange{Start: at, Sent: at}
+	s.Edge, s.Exchange = "", observe.Exchange{Start: at, Sent: at}
 	next.sample, next.baseline = &s, counters{s.Segments, s.Retransmits, s.Drops}
 	c.update(r)
 	return next

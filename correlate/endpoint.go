@@ -24,8 +24,8 @@ const (
 type endpoint struct {
 	// apart and merged count the streams whose end was a record of its own, or was not.
 	apart, merged int
-	// pinged says that a ping has come, and unpingedPause that an answer has gone on after a long pause with none.
-	pinged, unpingedPause bool
+	// pinged says that a ping has come.
+	pinged bool
 	// closes are the silences after which the peer has closed an unfinished request.
 	closes []time.Duration
 	// answers are the latest healthy requests.
@@ -103,9 +103,10 @@ func alike(a, b time.Duration) bool {
 	return (a - b).Abs() <= max(250*time.Millisecond, max(a, b)/20)
 }
 
-func (e *endpoint) closesAfter(silence time.Duration) (n int) {
+// closesAfter counts the closes after about that silence. Squid looks at its timers once a second.
+func (e *endpoint) closesAfter(silence time.Duration, proxied bool) (n int) {
 	for _, other := range e.closes {
-		if alike(other, silence) {
+		if alike(other, silence) || proxied && (other-silence).Abs() < 1100*time.Millisecond {
 			n++
 		}
 	}

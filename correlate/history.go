@@ -1,6 +1,7 @@
 package correlate
 
 import (
+	"slices"
 	"time"
 
 	"streamwatch/correlate/event"
@@ -49,6 +50,11 @@ func (r *request) note(before *observe.Sample, at time.Time) {
 	if x.Bursts != old.Bursts && r.pinged() {
 		r.pings++
 		r.conn.endpoint.pinged = true
+	}
+	if records, _ := r.answer(); x.Head != old.Head && records > 1 {
+		// The API also pings once as an answer begins.
+		early := x.Head[min(x.Records-records+1, len(x.Head)):]
+		r.conn.endpoint.pinged = r.conn.endpoint.pinged || slices.ContainsFunc(early, func(size uint16) bool { return size >= leastPing && size <= maxPing })
 	}
 	r.pause = max(r.pause, x.Gap, x.LongestGap)
 	r.noteLump()

@@ -19,7 +19,7 @@ func (c *Correlator) judge(r *request) {
 	}
 	j := c.rule(r)
 	switch {
-	case j == nil || j.verdict == nil:
+	case j == nil:
 		c.refresh(r)
 	case !c.accountable(r, j):
 	case r.incident != nil && milder(j, r):

@@ -185,7 +185,7 @@ func (c *Correlator) resumed(r *request, since time.Time) {
 
 // examineSilence tests a live connection that has been silent for long enough.
 func (c *Correlator) examineSilence(r *request, expects expectation) {
-	if c.ending || r.superseded() {
+	if c.ending || r.superseded() || r.repeatsPreliminary() {
 		return
 	}
 	w, ok := c.wire(r)
@@ -202,6 +202,10 @@ func (c *Correlator) examineSilence(r *request, expects expectation) {
 			c.know(w, observe.TestConnect)
 		}
 	case w.conn.Route.Local:
+	case w.conn.route.SourceGone:
+		if c.CutDead {
+			c.know(w, observe.TestConnect)
+		}
 	default:
 		c.examineLine(r, w, expects)
 	}
@@ -213,7 +217,11 @@ func (c *Correlator) examineLine(r, w *request, expects expectation) {
 		pause = min(pause*time.Duration(w.tests), max(pause, maxRetest))
 	}
 	// A connection that may be idle is asked once, since probes also refresh NAT timers.
-	if !w.asking() && (w.tests == 0 || expects == something && c.reached(r, w.asked.Add(pause))) {
+	settled := w.finding(observe.TestSilence).LargeLost || w.finding(observe.TestHello).Hellos.Same == observe.Died
+	if w.stage() == greeting && w.found(observe.TestSilence) && !w.found(observe.TestHello) && w.conn.named {
+		pause += maxRetest // the hellos come first
+	}
+	if !w.asking() && (w.tests == 0 || expects == something && !settled && c.reached(r, w.asked.Add(pause))) {
 		w.asked = c.now
 		w.tests++
 		c.ask(w, observe.TestSilence)
@@ -252,7 +260,7 @@ func (c *Correlator) knowCertificate(r *request) bool {
 
 // examineEnd runs the tests that the end of a request calls for, and says whether they are done.
 func (c *Correlator) examineEnd(r *request) bool {
-	if r.end == refused || r.end == unconnected && r.conn.proxied() {
+	if r.end == refused || r.end == unconnected && r.conn.proxied() && r.sample.Error != 0 {
 		return true
 	}
 	if r.rejectedCertificate() {
@@ -313,7 +321,8 @@ func (r *request) rejectedCertificate() bool {
 func (c *Correlator) cutDead(r, w *request) {
 	f := w.finding(observe.TestSilence)
 	path := retrycore.PathUnknown
-	if w.dead() && f.Fresh.Response == observe.Acknowledged && f.FreshProbe.Response == observe.Acknowledged {
+	if w.dead() && f.Fresh.Response == observe.Acknowledged && f.FreshProbe.Response == observe.Acknowledged ||
+		w.conn.route.SourceGone && w.finding(observe.TestConnect).Fresh.Response == observe.Acknowledged {
 		path = retrycore.PathDead
 	}
 	// The client's own connection is closed, never a proxy's, which may carry others.

@@ -18,8 +18,8 @@ var rules = []func(*trial) *judgement{
 	proxyUnreachable,
 	clientNotReading,
 	proxyFrozen,
-	droppedLocally,
 	routeChanged,
+	droppedLocally,
 	certificateRejected,
 	connectFails,
 	helloDies,
@@ -61,6 +61,9 @@ type judgement struct {
 	// despiteAnswer says that it holds even if the reply may have been whole.
 	despiteAnswer bool
 }
+
+// undecided stops the rules: the one that fits waits for more evidence.
+var undecided = &judgement{}
 
 func proven(v *verdict.Verdict, evidence ...string) *judgement {
 	return &judgement{verdict: v, certainty: verdict.Proven, evidence: evidence}
@@ -104,7 +107,11 @@ func (j *judgement) atMostLikely() {
 func (c *Correlator) rule(r *request) *judgement {
 	t := &trial{request: r, wire: r.outer(), c: c}
 	for _, rule := range rules {
-		if j := rule(t); j != nil {
+		j := rule(t)
+		if j == undecided {
+			return nil
+		}
+		if j != nil {
 			j.evidence = slices.DeleteFunc(j.evidence, func(line string) bool { return line == "" })
 			t.acrossLegs(j)
 			t.asGuest(j)
@@ -166,7 +173,7 @@ func (t *trial) box() string {
 	case k.Acceptor.PID != 0:
 		return fmt.Sprintf("%s (pid %d)", k.Acceptor.Name, k.Acceptor.PID)
 	case k.fake():
-		return "the proxy behind " + k.Route.Device
+		return "the proxy that gave out the fake address " + k.Peer.Addr().String()
 	}
 	return "the proxy at " + k.Peer.String()
 }

@@ -22,7 +22,7 @@ const (
 func (r *request) boxed() bool {
 	k, s := r.conn, r.sample
 	if k.Route.Local || k.fake() {
-		return k.Acceptor.PID != 0 || k.fake()
+		return k.Acceptor.PID != 0
 	}
 	// A VPN forwards packets, which takes a hop or at least some time.
 	return k.Acceptor.PID != 0 && s.SynTTL != 0 && observe.Routers(s.SynTTL) == 0 && between(s.Opened, s.Established) < 2*time.Millisecond
@@ -41,15 +41,19 @@ func (c *Correlator) wire(r *request) (*request, bool) {
 		}
 		w = w.leg.request
 	}
-	return w, true
+	return r.outer(), true
 }
 
 // outer is wire without the search.
 func (r *request) outer() *request {
-	for i := 0; r.leg != nil && i < maxChain; i++ {
-		r = r.leg.request
+	w := r
+	for i := 0; w.leg != nil && i < maxChain; i++ {
+		w = w.leg.request
 	}
-	return r
+	if r.end == left && w.broke() && !w.endedAt.Before(r.endedAt) {
+		w.end = left // the server only followed the client
+	}
+	return w
 }
 
 // pair finds the leg that carries w, and says whether the search is done.
@@ -98,11 +102,16 @@ func legDelay(inner *request, k *conn) (time.Duration, bool) {
 	if leg.end != notOver && leg.endedAt.Before(inner.start) {
 		return 0, false
 	}
-	if k.Adopted && leg.sample.Exchange.Start.IsZero() {
-		return between(inner.sample.Exchange.Sent, leg.sample.Out.Moved) + between(leg.sample.Out.Moved, inner.start), true
+	// A tunnel's leg lives as long as the client's connection. A gateway's may be older than the request.
+	began, start, x := leg.start, inner.start, &inner.sample.Exchange
+	if inner.conn.tunnelled() {
+		began, start = leg.sample.Opened, inner.sample.Opened
 	}
-	delay := leg.start.Sub(inner.start)
-	return delay.Abs(), delay > -5*time.Millisecond && leg.start.Before(latest(inner.start, inner.sample.Exchange.Sent, inner.sample.Exchange.Acked).Add(legLinger))
+	if k.Adopted && (k.used == 0 || inner.conn.tunnelled()) {
+		return 0, true
+	}
+	delay := began.Sub(start)
+	return delay.Abs(), delay > -5*time.Millisecond && began.Before(latest(inner.start, x.Sent, x.Acked).Add(legLinger))
 }
 
 // legCost says how badly a leg fits, by time and by size. A leg that carries much
@@ -120,7 +129,10 @@ func legCost(inner *request, k *conn) (float64, bool) {
 		}
 		return max(sent-want, want-sent)
 	}
-	off := min(excess(out.Out.Bytes, in.Out.Bytes), excess(leg.up(), inner.up()))
+	off := excess(out.Out.Bytes, in.Out.Bytes)
+	if !inner.conn.tunnelled() {
+		off = min(excess(out.Out.Bytes, inner.up()), excess(leg.up(), inner.up()))
+	}
 	fed := in.Exchange.Last.IsZero() || out.In.Moved.After(in.Exchange.Last.Add(-time.Second))
 	return float64(off)/1000 + delay.Seconds()*50, ok && fed && off < legOverhead+inner.up()/5
 }
@@ -157,5 +169,5 @@ func direct(inner, leg *request) bool {
 	const handshake = 300
 	extra := leg.sample.Out.Bytes - inner.sample.Out.Bytes
 	transparent := extra <= 0 && extra > -handshake && leg.sample.Mode != observe.Plain || extra <= 0 && k.Peer.Port() == 443
-	return k.named || !inner.conn.proxied() && !inner.conn.fake() && inner.conn.Route.Local || transparent
+	return k.named || !inner.conn.tunnelled() || transparent
 }

@@ -26,6 +26,8 @@ type process struct {
 	attempts []*attempt
 	// recent are its latest requests, and awaited those that it may resend.
 	recent, awaited []*request
+	// preliminary is the failed connection that stands for those of its start.
+	preliminary *request
 	// lookups are the name lookups that have found nothing yet.
 	lookups []*request
 }

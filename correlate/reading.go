@@ -26,8 +26,10 @@ const (
 	leastPing, maxPing = 35, 48
 	// A delta is longer than message_stop or [DONE] with all padding and framing,
 	// and shorter than message_delta and message_stop together.
-	leastDelta, maxDelta = 90, 175
-	leastEvent           = 70
+	leastDelta, maxDelta = 78, 175
+	// leastFramedDelta is leastDelta on HTTP/2, whose framing is longer.
+	leastFramedDelta = 85
+	leastEvent       = 70
 	// closingEvents is the least that the end of a block and of a message come to.
 	closingEvents = 250
 )
@@ -62,7 +64,7 @@ func (r *request) answer() (records int, bytes int64) {
 			(i < x.Early && prompt || i+1 < len(head) && head[i+1] == size ||
 				i > 0 && head[i-1] == size || slices.Contains(r.chatter, size))
 		switch {
-		case size < leastPing, size <= maxSettings && first && r.conn.http2:
+		case r.isChatter(size, i, first):
 		case ticket:
 			tickets++
 		default:
@@ -74,6 +76,30 @@ func (r *request) answer() (records int, bytes int64) {
 		return 0, 0 // more control frames than the head holds
 	}
 	return records, bytes
+}
+
+// isChatter is true of a record that only keeps the connection going.
+func (r *request) isChatter(size uint16, index int, first bool) bool {
+	const continueSize, maxUpdates = 25, 12 * frameSize
+	s, x := r.sample, &r.sample.Exchange
+	if size <= endStreamSize || size == continueSize || isControlFrame(size) || size == frameSize+endStreamSize {
+		return true
+	}
+	if !r.conn.http2 {
+		return false
+	}
+	// Window updates come during the upload, and several may share a record.
+	came := x.Start.Add(time.Duration(x.HeadMicros[index]) * time.Microsecond)
+	updates := size <= maxUpdates && (size%frameSize == 0 || size%frameSize == endStreamSize) && r.up() > 4<<10
+	return updates && (x.Acked.IsZero() || came.Sub(x.Acked) < s.RTT+time.Second) || first && size <= maxSettings && came.Sub(s.Secured) < 2*s.RTT+time.Second
+}
+
+// opensHTTP2 says that a connection's first records can only be HTTP/2's.
+func opensHTTP2(x *observe.Exchange) bool {
+	frames := func(size uint16) bool {
+		return size == endStreamSize || size == frameSize || size == 2*frameSize || size == frameSize+endStreamSize
+	}
+	return x.Controls > 0 && x.ControlSize != lastChunkSize || frames(x.Head[0]) || x.Head[0] <= maxSettings && frames(x.Head[1])
 }
 
 // tail returns the sizes of the last records, newest first, without HTTP/2's control frames.
@@ -111,7 +137,7 @@ func (r *request) reading() reading {
 	switch {
 	case records > 1 && len(tail) > 0 && (tail[0] == lastChunkSize || tail[0] == endStreamSize):
 		return ended
-	case r.mayBeCancelled():
+	case r.mayBeCancelled() && !r.mayBeReset():
 		return cancelled
 	case records == 0 && s.Missing == 0:
 		if slices.ContainsFunc(r.chatter, func(size uint16) bool { return size > maxChatter/2 }) {
@@ -120,9 +146,9 @@ func (r *request) reading() reading {
 		return noReply
 	case s.Missing > 0:
 		return midStream
-	case !r.unfinished(tail, records, bytes):
+	case !r.unfinished(tail, records, bytes) && (!r.mayBeReset() || s.In.Moved.Sub(x.Last) < time.Second):
 		return ambiguous
-	case r.conn.http2 && x.Tail[0] == frameSize && s.In.Moved.Sub(x.Acked) > 2*s.RTT+20*time.Millisecond:
+	case r.mayBeReset():
 		return streamReset
 	}
 	return midStream
@@ -151,7 +177,7 @@ func (r *request) unfinished(tail []uint16, records int, bytes int64) bool {
 		return true
 	case r.otherFormat():
 		return false // there a last chunk can look like any other
-	case last >= leastDelta && last <= maxDelta && before < 2000 && (before >= leastEvent || before >= leastPing && x.Gap > time.Second):
+	case last >= leastDelta && (last >= leastFramedDelta || !r.conn.http2) && last <= maxDelta && before < 2000 && (before >= leastEvent || before >= leastPing && x.Gap > time.Second):
 		return true
 	}
 	return last <= closingEvents && like(before) && like(tail[2])
@@ -160,13 +186,21 @@ func (r *request) unfinished(tail []uint16, records int, bytes int64) bool {
 // pinged says that the last record was a ping: tiny, and alone after a pause.
 func (r *request) pinged() bool {
 	x, tail := &r.sample.Exchange, r.tail()
-	return len(tail) > 0 && tail[0] >= leastPing && tail[0] <= maxPing && x.Gap >= 200*time.Millisecond && x.BurstBytes < leastDelta
+	return len(tail) > 0 && tail[0] >= leastPing && tail[0] <= maxPing && x.Gap >= 200*time.Millisecond && x.BurstBytes < 2*maxPing
 }
 
 // otherFormat is true where the stream is known not to be of the Messages API.
 func (r *request) otherFormat() bool {
 	client := r.conn.process.Client
 	return client != "" && client != retrycore.ClaudeCode || r.conn.Provider && r.conn.Host != "api.anthropic.com"
+}
+
+// mayBeReset says that the server's last word could be RST_STREAM, as no upload wants a window.
+func (r *request) mayBeReset() bool {
+	s, x := r.sample, &r.sample.Exchange
+	records, _ := r.answer()
+	return r.conn.http2 && records > 0 && x.Tail[0] == frameSize && s.In.Moved.Sub(x.Acked) > 2*s.RTT+20*time.Millisecond &&
+		(x.Control.Before(x.Last) || s.In.Moved.Before(x.Control) || x.ControlSize != frameSize)
 }
 
 // mayBeCancelled says that the client's last word could be RST_STREAM.
@@ -241,7 +275,7 @@ func (r *request) expects() expectation {
 		return something
 	case r.head != nil && !r.head.Post:
 		return nothing
-	case p.journal && !r.broke(), p.OneRequest && r.end != hungUp && r.end != reset && r.end != reused:
+	case p.journal && !r.broke(), p.OneRequest && !(p.Resends && r.short()) && r.end != hungUp && r.end != reset && r.end != reused:
 		return something
 	}
 	return maybe

@@ -20,7 +20,7 @@ const (
 	reset              // the peer, or someone in its name, sent a reset
 	timedOut           // the kernel gave the connection up
 	destroyed          // by --cut-dead, or by `ss -K`
-	unconnected        // the connect failed
+	unconnected        // the connect failed, or the client gave it up
 	refused            // a proxy said no
 	unresolved         // the name lookup failed
 	vanished           // nobody saw how
@@ -119,9 +119,13 @@ func (c *Correlator) take(r *request, s *observe.Sample, at time.Time) {
 func (r *request) endOf(s *observe.Sample, at time.Time) (ending, time.Time) {
 	const sameInstant = 100 * time.Millisecond
 	closed := s.Edge == observe.Close
-	first := func(t time.Time) bool { return !t.IsZero() && (s.Out.FIN.IsZero() || t.Before(s.Out.FIN)) }
+	quit := s.Out.FIN
+	if !s.Out.Alert.IsZero() && (quit.IsZero() || s.Out.Alert.Before(quit)) {
+		quit = s.Out.Alert
+	}
+	first := func(t time.Time) bool { return !t.IsZero() && (quit.IsZero() || t.Before(quit)) }
 	switch {
-	case closed && s.Established.IsZero() && (s.Error != 0 || !s.Reset.Time.IsZero() || !r.conn.Local.IsValid()):
+	case closed && s.Established.IsZero():
 		return unconnected, at
 	case first(s.In.FIN) && (s.Missing == 0 || closed):
 		return hungUp, s.In.FIN
@@ -129,16 +133,16 @@ func (r *request) endOf(s *observe.Sample, at time.Time) (ending, time.Time) {
 		return reset, s.Reset.Time
 	case closed && s.Error == syscall.ECONNABORTED:
 		return destroyed, at
-	case closed && s.Error != 0 && s.Out.FIN.IsZero():
+	case closed && s.Error != 0 && quit.IsZero():
 		return timedOut, at
-	case !closed && s.Out.FIN.IsZero():
+	case !closed && s.Out.FIN.IsZero() && (s.In.FIN.IsZero() || s.Missing > 0):
 		return notOver, time.Time{}
-	case first(s.In.Alert) && (s.Out.Alert.IsZero() || s.In.Alert.Before(s.Out.Alert)):
+	case first(s.In.Alert):
 		return hungUp, s.In.Alert
-	case s.Out.FIN.IsZero():
+	case quit.IsZero():
 		return left, at
 	}
-	return left, s.Out.FIN
+	return left, quit
 }
 
 func (c *Correlator) finishRequest(r *request, end ending, at time.Time) {
@@ -177,7 +181,11 @@ func (r *request) up() int64 { return r.upBefore + r.sample.Exchange.Up }
 
 // uploaded says that the peer has acknowledged all of the request.
 func (r *request) uploaded() bool {
-	return r.sample.Unacked <= leastRequest/2 // a FIN, an alert or a control frame may be on its way
+	s := r.sample
+	if s.Edge == observe.Turn {
+		return !s.Exchange.Acked.IsZero() // what waits is the next request
+	}
+	return s.Unacked <= leastRequest/2 // a FIN, an alert or a control frame may be on its way
 }
 
 // progress returns when the request last moved.
@@ -213,7 +221,7 @@ func (r *request) continues(at time.Time) bool {
 	if r.end != notOver {
 		return false
 	}
-	if r.stage() != exchanging {
+	if inner := r.conn.inner; r.stage() != exchanging || inner != nil && (inner.end == notOver || inner.conn.tunnelled()) {
 		return true
 	}
 	if x.Start.IsZero() {
@@ -221,7 +229,10 @@ func (r *request) continues(at time.Time) bool {
 	}
 	records, _ := r.answer()
 	soon := at.Sub(x.Sent) < 2*r.sample.RTT+100*time.Millisecond
-	return records == 0 && !r.sample.Blind || soon && (x.Acked.IsZero() || r.sample.Blind && x.Down < maxChatter)
+	// The upload can go on between two session tickets.
+	ticket := r.conn.used == 0 && !r.sample.TLS12 && r.sample.Mode == observe.Secure && records == 1 && x.Down < maxChatter/2 &&
+		r.up() > maxChatter && at.Sub(x.Sent) < r.sample.RTT+20*time.Millisecond
+	return records == 0 && !r.sample.Blind || ticket || soon && (x.Acked.IsZero() || r.sample.Blind && x.Down < maxChatter)
 }
 
 func (r *request) carryOn(at time.Time) {
@@ -240,6 +251,6 @@ func (r *request) carryOn(at time.Time) {
 			r.chatter = append(r.chatter, x.Head[:min(x.Records, len(x.Head))]...)
 		}
 	}
-	s.Exchange = observe.Exchange{Start: at, Sent: at}
+	s.Edge, s.Exchange = "", observe.Exchange{Start: at, Sent: at}
 	r.sample = &s
 }

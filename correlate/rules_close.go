@@ -90,7 +90,7 @@ func connectionStale(t *trial) *judgement {
 func dataCorrupted(t *trial) *judgement {
 	w := t.wire
 	s, x := w.sample, &w.sample.Exchange
-	records, _ := w.answer()
+	records, _ := t.answer()
 	if w.stage() != exchanging || s.In.Alert.IsZero() || records > 0 || w.end != reset && w.end != hungUp || w.up() < leastPrompt {
 		return nil
 	}
@@ -129,7 +129,7 @@ func idleTimer(t *trial) *judgement {
 	if t.end != hungUp && t.end != reset || t.stage() != exchanging || t.reading() == ended || silence < leastTimer || t.wire.drewReset() {
 		return nil
 	}
-	times := t.conn.endpoint.closesAfter(silence)
+	times := t.conn.endpoint.closesAfter(silence, t.conn.proxied())
 	round, isRound := roundTime(silence, t.wire.sample.RTT)
 	ownDoing := t.wire != t.request && !t.wire.broke()
 	if times < 2 && !isRound && !ownDoing {
@@ -220,7 +220,7 @@ func closedEarly(t *trial) *judgement {
 // behindBox says that something which is not the server ends TCP, and cannot be seen through.
 func (t *trial) behindBox() bool {
 	if t.wire != t.request {
-		return !direct(t.request, t.wire)
+		return !direct(t.request, t.wire) || t.wire.conn.shared
 	}
 	return t.conn.proxied() || t.conn.fake() || t.privateIssuer() || t.boxed() && t.conn.Route.Local && len(t.c.legs[t.conn.Acceptor.PID]) > 0
 }

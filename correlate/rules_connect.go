@@ -24,8 +24,8 @@ func connectFails(t *trial) *judgement {
 	}
 	var j *judgement
 	switch {
-	case fresh.Response == observe.Nothing && w.end == notOver && (f.Fresh.Response == observe.Acknowledged || f.Skipped != "") && !t.overdue():
-		return nil // it may yet get through
+	case fresh.Response == observe.Nothing && f.Fresh.Response != observe.Nothing && !t.overdue():
+		return nil // it may yet get through, or was cancelled
 	case fresh.Response == observe.Nothing && f.Skipped != "":
 		return unknown(t.wouldSettle(f), fmt.Sprintf("%s has not answered a connect for %s", k.Peer, text.Duration(t.silence())), "the path was not tested: "+f.Skipped)
 	case fresh.Response == observe.Refused:
@@ -63,7 +63,7 @@ func ownConnect(w *request) observe.Echo {
 		return observe.Echo{Response: observe.Refused, TTL: s.Reset.TTL}
 	case s.Error == syscall.EHOSTUNREACH || s.Error == syscall.ENETUNREACH:
 		return observe.Echo{Response: observe.Unreachable}
-	case w.end == unconnected && s.Error == 0:
+	case w.end == unconnected && !w.conn.Local.IsValid():
 		return observe.Echo{Response: observe.NoRoute}
 	}
 	return observe.Echo{Response: observe.Nothing}

@@ -72,9 +72,11 @@ func proxyUnreachable(t *trial) *judgement {
 	switch {
 	case t.end == unconnected && t.sample.Error != 0:
 		how = t.sample.Error.Error()
-	case t.end == unconnected:
+	case t.end == unconnected && !t.sample.Reset.Time.IsZero():
+		how = "connection refused"
+	case t.end == unconnected && !t.conn.Local.IsValid():
 		how = "no route"
-	case t.found(observe.TestConnect) && t.finding(observe.TestConnect).Fresh.Response != observe.Acknowledged, t.overdue():
+	case t.found(observe.TestConnect) && t.finding(observe.TestConnect).Fresh.Response != observe.Acknowledged && t.finding(observe.TestConnect).Skipped == "", t.overdue():
 		how = "no answer for " + text.Duration(t.silence())
 	default:
 		return nil
@@ -140,8 +142,8 @@ func routeChanged(t *trial) *judgement {
 	w := t.wire
 	k, was, now := w.conn, w.conn.Route, w.conn.detour
 	_, alive := w.alive()
-	untestable := w.finding(observe.TestSilence).Skipped != "" && (now.SourceGone || was.Tunnel || t.overdue())
-	if k.rerouted.IsZero() || alive || w.sample.In.Moved.After(k.rerouted.Add(time.Second)) || !t.failing() && !untestable {
+	untestable := k.route.SourceGone && t.silence() >= t.c.probeAfter() || w.finding(observe.TestSilence).Skipped != "" && (was.Tunnel || t.overdue())
+	if k.rerouted.IsZero() || alive && !k.route.SourceGone || w.sample.In.Moved.After(k.rerouted.Add(time.Second)) || !t.failing() && !untestable {
 		return nil
 	}
 	when := "at the onset"

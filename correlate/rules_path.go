@@ -60,7 +60,12 @@ func connectionDead(t *trial) *judgement {
 	var j *judgement
 	switch f.Fresh.Response {
 	case observe.Acknowledged, observe.Refused:
-		j = t.flowDropped(f, lost)
+		if w.stage() == greeting && w.conn.askers[observe.TestHello] != nil {
+			return undecided // it may be the hello that kills it
+		}
+		if j = t.flowDropped(f, lost); j == undecided {
+			return j
+		}
 	case observe.Prohibited:
 		j = proven(verdict.FlowDropped, lost, fmt.Sprintf("%s rejects a new connection with an ICMP error", f.Fresh.From))
 	case observe.NoRoute:
@@ -83,7 +88,7 @@ func (t *trial) flowDropped(f *observe.Finding, lost string) *judgement {
 	}
 	if w.dead() && f.FreshProbe.Response != observe.Acknowledged && w.sample.Timeouts < 3 {
 		if !t.overdue() && !t.broke() {
-			return &judgement{} // a path that filters probes proves nothing
+			return undecided // a path that filters probes proves nothing
 		}
 		return unknown("Run `streamwatch check --idle` to test the path.", lost, works, "probes get no reply on the new one either, so something filters them")
 	}
@@ -162,7 +167,8 @@ func uploadLost(t *trial) *judgement {
 	early := resent - int(s.Timeouts)
 	_, alive := w.alive()
 	down := w.dead() && w.finding(observe.TestSilence).Fresh.Response != observe.Acknowledged
-	if w.uploaded() || s.PeerFull || down || !t.failing() && !t.overdue() {
+	outwaited := t.end == left && between(t.start, t.endedAt) >= t.c.StallAfter
+	if w.uploaded() || s.PeerFull || down || !t.failing() && !t.overdue() && !outwaited {
 		return nil
 	}
 	if lossy := early >= leastRetransmits && early*leastShare >= segments; !lossy && (!alive || s.Timeouts < 2 || !w.revived.IsZero() || w.stage() != exchanging) {

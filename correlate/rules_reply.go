@@ -17,8 +17,8 @@ const (
 	statusEdgeTimeout = 524
 	// Cloudflare has waited from 100 to 125 s for a first byte.
 	leastEdgeWait, maxEdgeWait = 99 * time.Second, 127 * time.Second
-	// longAnswer is more than an error, and than most answers without streaming.
-	longAnswer = 8000
+	// longAnswer is more than an error or a short answer.
+	longAnswer = 4000
 )
 
 // wait returns how long the reply was in coming.
@@ -31,7 +31,7 @@ func (r *request) wait() time.Duration {
 
 func errorStatus(t *trial) *judgement {
 	status, wait := t.status(), t.wait()
-	edge := t.short() && wait >= leastEdgeWait && wait <= maxEdgeWait
+	edge := t.short() && wait >= min(leastEdgeWait, 5*t.c.StallAfter) && wait <= maxEdgeWait
 	if h := t.reply; h != nil && t.head != nil && t.head.Post && (h.HTML && status == 200 || status/100 == 3 || status == http.StatusNetworkAuthenticationRequired) && !t.conn.Route.Local {
 		return likely(verdict.CaptivePortal, fmt.Sprintf("a request to %s was answered with a web page or a redirect (status %d)", t.conn.name(), status)).always()
 	}
@@ -82,12 +82,12 @@ func answerBuffered(t *trial) *judgement {
 	if t.attempt != nil && t.attempt.Fallback || t.pings > 0 {
 		return nil
 	}
-	if leg := t.wire; leg != t.request && t.overdue() && t.end == notOver && leg.silence() < t.c.probeAfter() && leg.sample.Exchange.Down > bytes+leastLump {
+	if leg := t.wire; leg != t.request && !t.behindBox() && t.overdue() && t.end == notOver && leg.silence() < t.c.probeAfter() && leg.sample.Exchange.Down > bytes+leastLump {
 		return proven(verdict.Buffering, fmt.Sprintf("%s has read %s of the answer and passed on %s", t.box(), text.Bytes(leg.sample.Exchange.Down), text.Bytes(bytes)))
 	}
 	var j *judgement
 	// Events that were written one by one keep their own small records.
-	lump := x.BurstBytes >= longAnswer || streaming && x.BurstBytes >= longAnswer/2
+	lump := x.BurstBytes >= longAnswer && (streaming || !t.conn.Provider || t.behindBox())
 	switch {
 	case t.lumps >= 2 && t.pause >= t.c.probeAfter():
 		j = likely(verdict.Buffering, fmt.Sprintf("the answer comes in lumps of %s, with up to %s of silence between them", text.Bytes(t.lump), text.Duration(t.pause)))
@@ -111,15 +111,17 @@ func replyRejected(t *trial) *judgement {
 		return nil
 	}
 	fellBack := t.resend != nil && t.resend.fallback
+	// After an error event the stream ends, and the client backs off.
+	brokeOff := t.end == left && t.resend != nil && t.resend.at.Sub(t.endedAt) < 2*leastBackoff && t.status() == 0 && !t.short()
 	afterErrors := t.previous != nil && t.previous.incident != nil && t.previous.incident.Verdict() == verdict.ErrorStatus
 	switch {
 	case trouble == observe.TroubleErrorEvent:
 		return proven(verdict.ErrorStatus, "the server sent an error event inside its answer").not("the network")
-	case trouble == observe.TroubleMalformed, fellBack && !afterErrors:
+	case trouble == observe.TroubleMalformed, fellBack && !afterErrors, brokeOff && !t.conn.Provider:
 		came := fmt.Sprintf("%s of reply arrived in good order", text.Bytes(bytes))
 		rejected := "the client at once sent the request again without streaming"
 		if !fellBack {
-			rejected = "the client found it empty or malformed"
+			rejected = "the client found it empty or malformed, and did not read on"
 		}
 		if t.conn.Provider && !t.behindBox() {
 			return likely(verdict.ClosedEarly, came, rejected, "nothing between here and the provider can read the stream").not("the network")

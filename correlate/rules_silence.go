@@ -97,6 +97,8 @@ func (t *trial) mayBeBackingOff(silence time.Duration) bool {
 func (t *trial) silentBehindBox() *judgement {
 	j := unknown("Run streamwatch on the proxy's machine, or try once without the proxy.").not("the network as far as that box", "the client: it has read all that came")
 	switch c := t.finding(observe.TestCertificate).Certificate; {
+	case t.wire.conn.shared:
+		j.because("that connection carries other streams too, so it says nothing about this one").do("Look at the proxy's own log, or try once without it.")
 	case t.wire != t.request:
 		j.because("that connection is alive, but ends at another proxy, which acknowledges data and probes itself")
 	case t.privateIssuer():
@@ -111,20 +113,16 @@ func (t *trial) silentBehindBox() *judgement {
 	return j
 }
 
-// pingsSwallowed needs more than one silence behind a relay, which a silent upstream explains as well.
 func (t *trial) pingsSwallowed() bool {
 	if t.conn.endpoint.pinged {
 		return false
 	}
 	if t.wire != t.request {
-		return t.wire.pings > 0 && t.wire.progress().After(t.progress().Add(t.c.probeAfter()))
+		return !t.wire.conn.shared && t.wire.pings > 0 && t.wire.progress().After(t.progress().Add(t.c.probeAfter()))
 	}
-	atLimit := func(r *request) bool {
-		records, _ := r.answer()
-		return r.end == left && records > 0 && alike(r.silence(), r.behaviour().Timers.Idle)
-	}
-	return !t.conn.Provider && t.conn.process.Client != "" && atLimit(t.request) &&
-		(t.conn.endpoint.unpingedPause || t.previous != nil && atLimit(t.previous))
+	records, _ := t.answer()
+	gateway := !t.conn.Provider && (!t.conn.Route.Local || t.behindBox())
+	return gateway && t.conn.process.Client != "" && t.end == left && records > 0 && alike(t.silence(), t.behaviour().Timers.Idle)
 }
 
 func (t *trial) swallowed() *judgement {
@@ -132,7 +130,7 @@ func (t *trial) swallowed() *judgement {
 		return likely(verdict.PingsSwallowed, fmt.Sprintf("%s has received %s, and passed none on", t.box(), text.Count(t.wire.pings, "ping")))
 	}
 	return likely(verdict.PingsSwallowed, "the client closed the connection at its own limit of "+text.Duration(t.behaviour().Timers.Idle),
-		t.conn.Host+" has never passed a ping, though answers through it have paused for long")
+		t.conn.Host+" has never passed a ping", "a server behind it that has really stopped would look the same")
 }
 
 // conversationStuck fits a request that times out again while others are answered.

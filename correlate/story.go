@@ -82,7 +82,13 @@ func (c *Correlator) storyOf(r *request) string {
 }
 
 // superseded is true of a connect that gave way to one to another address of the same host.
+// So is a request that the client wrote to a connection long closed, and at once to a new one.
 func (r *request) superseded() bool {
+	if r.end == hungUp && r.endedAt.Before(r.start) {
+		return slices.ContainsFunc(r.conn.process.recent, func(other *request) bool {
+			return other.serial > r.serial && other.conn.Host == r.conn.Host && other.start.Sub(r.start) < leastBackoff
+		})
+	}
 	if r.stage() != connecting || r.lookup != nil {
 		return false
 	}
@@ -118,11 +124,11 @@ func (c *Correlator) place(r *request) {
 		return
 	}
 	r.placed = true
-	if r.superseded() || r.stage() == unused && r.end != left || r.head != nil && !r.head.Post {
+	if r.superseded() || r.preliminary() || r.stage() == unused && r.end != left || r.head != nil && !r.head.Post {
 		return
 	}
 	for _, before := range slices.Concat(p.awaited, r.conn.process.recent) {
-		if before.serial >= r.serial || before.resend != nil || before.conn.Host != r.conn.Host || before.superseded() || before.settled {
+		if before.serial >= r.serial || before.resend != nil || before.conn.Host != r.conn.Host || before.superseded() || before.preliminary() || before.settled {
 			continue
 		}
 		switch sure, possible := c.repeats(r, before); {
@@ -151,7 +157,7 @@ func (c *Correlator) repeats(r, before *request) (sure, possible bool) {
 	}
 	idle := before.end == notOver || before.end == reused
 	switch {
-	case before.incident != nil && (before.stalled() && (!idle || before.reading() == cancelled) || before.status() >= 400):
+	case before.incident != nil && (before.stalled() && (!idle || before.conn.http2 && before.reading() != ended) || before.status() >= 400):
 		return true, true
 	case before.broke() && before.expects() == something, before.end != notOver && before.dead():
 		return true, true
@@ -177,7 +183,7 @@ func (c *Correlator) confirm(r *request) {
 	delay := between(before.progress(), r.start)
 	idle := before.end == notOver || before.end == reused || before.end == left && before.reading() == ended
 	switch {
-	case before.end == left && before.expects() == something && !before.short() || before.reading() == cancelled:
+	case before.end == left && before.expects() == something && !before.short() || before.reading() == cancelled && !before.broke():
 		if !r.leftLike(before) {
 			return
 		}

@@ -87,13 +87,13 @@ func (c *Correlator) updateOver(r *request) {
 		c.releaseAfter(r)
 		return
 	}
-	if r.end == unconnected && c.holdBack(r, r.endedAt.Add(raceWindow)) {
-		return // a client tries its next address at once
+	if (r.end == unconnected || r.endedAt.Before(r.start)) && c.holdBack(r, latest(r.start, r.endedAt).Add(raceWindow)) {
+		return // a client tries its next address, or a new connection, at once
 	}
 	if c.suspicious(r) && !c.examineEnd(r) {
 		return
 	}
-	if c.judge(r); r.heldBack {
+	if c.judge(r); r.heldBack || r.asking() || r.outer().asking() {
 		return
 	}
 	c.report(r)
@@ -110,14 +110,12 @@ func (c *Correlator) releaseAfter(r *request) {
 // suspicious says that the end of a request is worth a test.
 func (c *Correlator) suspicious(r *request) bool {
 	switch p := r.conn.process; {
-	case r.partial || r.lookup != nil || r.superseded():
+	case r.partial || r.lookup != nil || r.superseded() || p.journal && r.attempt == nil:
 		return false
-	case r.gaveUp() || r.status() >= 500 || r.rejectedCertificate():
-		return true
-	case p.journal && r.attempt == nil:
-		return false
+	case r.gaveUp() || r.status() >= 500 || r.rejectedCertificate() || r.broke() && r.expects() != nothing:
+		return !r.repeatsPreliminary()
 	}
-	return r.broke() && r.expects() != nothing
+	return false
 }
 
 // settleWhenDue settles a request when nothing more can be learned of it.
@@ -158,7 +156,7 @@ func (c *Correlator) conclude(r *request) {
 func (c *Correlator) accountable(r *request, j *judgement) bool {
 	p := r.conn.process
 	switch {
-	case r.partial || r.superseded():
+	case r.partial || r.superseded() || r.incident == nil && r.repeatsPreliminary():
 		return false
 	case r.gaveUp() || r.incident != nil:
 		return true

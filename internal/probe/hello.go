@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// helloPatience allows for a connect and a handshake that each lose a packet.
-	helloPatience = 2 * time.Second
+	// helloPatience allows for a busy server and a lost packet.
+	helloPatience = 1500 * time.Millisecond
 	// smallMSS passes every link that carries IP.
 	smallMSS = 512
 )
@@ -26,10 +26,18 @@ func (t *test) try(h handshake.Hello, mss int) (handshake.Result, error) {
 	if err := t.mayReach(t.ctx, t.target.Peer.Addr()); err != nil {
 		return handshake.Result{}, err
 	}
-	ctx, cancel := context.WithTimeout(t.ctx, helloPatience+4*min(t.target.Socket().RTT, time.Second))
+	ctx, cancel := context.WithCancel(t.ctx)
 	defer cancel()
+	timer := time.AfterFunc(connectPatience, cancel)
+	defer timer.Stop()
+	dial := func(ctx context.Context) (net.Conn, error) {
+		start := time.Now()
+		conn, err := t.dial(ctx, mss)
+		timer.Reset(helloPatience + 3*min(time.Since(start), time.Second))
+		return conn, err
+	}
 	h.Name, h.ExpectedCA = t.Host, t.expectedCA
-	return handshake.Try(ctx, func(ctx context.Context) (net.Conn, error) { return t.dial(ctx, mss) }, h), t.ctx.Err()
+	return handshake.Try(ctx, dial, h), t.ctx.Err()
 }
 
 // hellos repeats the client's hello, then changes one thing at a time until one passes.

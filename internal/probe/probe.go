@@ -106,6 +106,9 @@ func (t *test) onConnection(run func(*line) error) error {
 		t.finding.Fresh = fresh.connect
 		return errors.Join(errors.New("probes on the connection need root"), err)
 	}
+	if t.target.SourceGone() {
+		return errors.New("its address is no longer this machine's")
+	}
 	l, err := t.openLine(t.target.Local, t.target.Peer, t.target.Socket)
 	if err != nil {
 		return err
