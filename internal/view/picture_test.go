@@ -19,7 +19,7 @@ import (
 	"streamwatch/internal/lab/api"
 )
 
-const columns, rows = 104, 23
+const columns, rows = 108, 21
 
 // TestPicture photographs the live view over three copies of Claude Code, at
 // the default timers: one streams, one's model thinks, and a router drops the third.

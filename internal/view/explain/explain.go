@@ -4,7 +4,9 @@ package explain
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"streamwatch/correlate/event"
@@ -30,7 +32,7 @@ func Story(s *view.Story, in *event.Incident, width int) []string {
 	section("Attempts", attempts(s, width))
 	section("Evidence", bullets(in.Evidence, width))
 	section("Ruled out", bullets(in.RuledOut, width))
-	if note := view.ClientNote(in); note != "" {
+	if note := clientNote(in); note != "" {
 		section("The client", Hang("  ", note, width))
 	}
 	if v := in.Verdict(); v.Cause == in.Cause {
@@ -51,10 +53,23 @@ func Symptom(lead string, in *event.Incident, width int) []string {
 
 // Brief gives an incident's evidence and advice, to follow its verdict.
 func Brief(in *event.Incident, width int) (evidence, advice []string) {
-	if note := view.ClientNote(in); note != "" {
+	if note := clientNote(in); note != "" {
 		advice = Hang("  "+Bold.Render("Client: "), note, width)
 	}
 	return bullets(in.Evidence, width), append(advice, Hang("  "+Bold.Render("Do: "), view.Advice(in), width)...)
+}
+
+var countdown = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\bin [0-9.]+ s\b`) })
+
+// clientNote turns a countdown into a time of day, which is still true when read later.
+func clientNote(in *event.Incident) string {
+	return countdown().ReplaceAllStringFunc(view.ClientNote(in), func(match string) string {
+		left, err := time.ParseDuration(strings.ReplaceAll(strings.TrimPrefix(match, "in"), " ", ""))
+		if err != nil {
+			return match
+		}
+		return "at " + in.Time.Add(left).Local().Format(time.TimeOnly)
+	})
 }
 
 func particulars(s *view.Story, in *event.Incident) string {

@@ -48,7 +48,7 @@ Ruled out
   · the path is down
 
 The client
-  will resend in 66 s
+  will resend at 14:03:17
 
 What it means
   A router or firewall forgot or blocked this one connection and discards its

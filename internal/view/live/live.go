@@ -19,7 +19,7 @@ import (
 
 const (
 	// refresh is the time between polls, and the width of a sparkline's bar.
-	refresh = 500 * time.Millisecond
+	refresh = time.Second
 	// framesPerSecond is enough for keys to feel prompt; the default of 60
 	// would wake the machine for nothing.
 	framesPerSecond = 20
@@ -27,7 +27,7 @@ const (
 
 // Options say what the view shows.
 type Options struct {
-	// Streams returns the watched connections. It is called twice a second.
+	// Streams returns the watched connections. It is called once a second.
 	Streams func() []event.Stream
 	// Scope names what is watched: "this host".
 	Scope string

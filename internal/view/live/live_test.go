@@ -39,11 +39,12 @@ func TestScreens(t *testing.T) {
 	stream := stalled(in)
 	model{v}.Update(poll{viewtest.At(10), []event.Stream{stream}})
 	stream.Received += 1000
-	model{v}.Update(poll{viewtest.At(11), []event.Stream{stream}})
+	pooled := event.Stream{Connection: "c2", Subject: in.Subject, Phase: event.Idle}
+	model{v}.Update(poll{viewtest.At(11), []event.Stream{pooled, stream}})
 	v.Event(in)
 	shows(t, v,
 		"CLIENT PROJECT  ENDPOINT          PHASE      BYTES         SILENT   TRY GIVES UP",
-		"claude 网上商店 api.anthropic.com stalled                ▄    6 s  2/11 in 174 s",
+		"claude 网上商店 api.anthropic.com stalled               ▃▃    6 s  2/11 in 174 s\n\n",
 		"▸ now       FIREWALL dropped this connection (proven)", "hop 1 ───✗┄┄", "Do: Run with --cut-dead")
 
 	later := viewtest.Dropped()

@@ -23,6 +23,9 @@ const (
 	minSpark, maxSpark = 8, 40
 	// roomy is the width from which the table also shows totals.
 	roomy = 100
+	// lag is how old a healthy stream's figures can be: the watcher too polls
+	// once a second, and not in step with the view.
+	lag = 2 * time.Second
 )
 
 // row is a stream and the bytes that it moved between polls, newest last.
@@ -46,6 +49,9 @@ func advance(old []row, streams []event.Stream) []row {
 			if s.Sent >= was.Sent && s.Received >= was.Received { // Else a new request began.
 				moved -= was.Sent + was.Received
 			}
+			if last := &rows[i].moved[maxSpark-2]; *last == 0 && s.Progress.Sub(was.Progress) < lag {
+				*last, moved = moved/2, moved-moved/2
+			}
 		} else if old == nil {
 			moved = 0 // These bytes came before the view did.
 		}
@@ -66,10 +72,26 @@ func advance(old []row, streams []event.Stream) []row {
 	return rows
 }
 
+// telling leaves out an idle connection if another row has the same two ends.
+// Claude Code keeps five or so.
+func telling(rows []row) []row {
+	type ends struct {
+		pid  int
+		host string
+	}
+	shown := map[ends]bool{}
+	return slices.DeleteFunc(slices.Clone(rows), func(r row) bool {
+		again := shown[ends{r.PID, r.Host}]
+		shown[ends{r.PID, r.Host}] = true
+		return again && r.Phase == event.Idle
+	})
+}
+
 // table draws at most that many lines, its heading included.
 func (v *View) table(height int) []string {
-	rows := v.rows
-	if len(rows) > height-1 {
+	rows := telling(v.rows)
+	all := len(rows)
+	if all > height-1 {
 		rows = rows[:max(0, height-2)]
 	}
 	names := [][3]string{{"CLIENT", "PROJECT", "ENDPOINT"}}
@@ -108,7 +130,7 @@ func (v *View) table(height int) []string {
 		lines = append(lines, line(names[i+1], style.Render(phase), explain.Flow.Render(bars), text.Bytes(r.Received),
 			style.Render(silence(r.Stream, v.now)), attempt(r.Stream), givesUp(r.Stream, v.now)))
 	}
-	if hidden := len(v.rows) - len(rows); hidden > 0 {
+	if hidden := all - len(rows); hidden > 0 {
 		lines = append(lines, explain.Faint.Render(fmt.Sprintf("and %d more", hidden)))
 	}
 	return lines
@@ -152,7 +174,7 @@ func right(s string, width int) string {
 }
 
 func silence(s event.Stream, now time.Time) string {
-	if d := now.Sub(s.Progress); !s.Progress.IsZero() && d >= time.Second {
+	if d := now.Sub(s.Progress); !s.Progress.IsZero() && d >= lag {
 		return text.Duration(d.Truncate(time.Second))
 	}
 	return ""
