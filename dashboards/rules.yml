@@ -3,11 +3,11 @@ groups:
   - name: streamwatch
     rules:
       - record: instance:streamwatch_incidents:increase15m
-        expr: ((streamwatch_incidents_total and count_over_time(streamwatch_incidents_total[15m]) < on (job, instance) group_left () max by (job, instance) (sum_over_time(up[15m]))) or increase(streamwatch_incidents_total[15m]))
+        expr: (((streamwatch_incidents_total or max_over_time(streamwatch_incidents_total[15m]) unless last_over_time(streamwatch_incidents_total[1d] offset 15m)) and count_over_time(streamwatch_incidents_total[15m]) < on (job, instance) group_left () max by (job, instance) (sum_over_time(up[15m]))) or increase(streamwatch_incidents_total[15m]))
       - record: instance:streamwatch_stalls:increase15m
-        expr: ((streamwatch_stalls_total and count_over_time(streamwatch_stalls_total[15m]) < on (job, instance) group_left () max by (job, instance) (sum_over_time(up[15m]))) or increase(streamwatch_stalls_total[15m]))
+        expr: (((streamwatch_stalls_total or max_over_time(streamwatch_stalls_total[15m]) unless last_over_time(streamwatch_stalls_total[1d] offset 15m)) and count_over_time(streamwatch_stalls_total[15m]) < on (job, instance) group_left () max by (job, instance) (sum_over_time(up[15m]))) or increase(streamwatch_stalls_total[15m]))
       - record: instance:streamwatch_requests:increase15m
-        expr: ((streamwatch_requests_total and count_over_time(streamwatch_requests_total[15m]) < on (job, instance) group_left () max by (job, instance) (sum_over_time(up[15m]))) or increase(streamwatch_requests_total[15m]))
+        expr: (((streamwatch_requests_total or max_over_time(streamwatch_requests_total[15m]) unless last_over_time(streamwatch_requests_total[1d] offset 15m)) and count_over_time(streamwatch_requests_total[15m]) < on (job, instance) group_left () max by (job, instance) (sum_over_time(up[15m]))) or increase(streamwatch_requests_total[15m]))
       - record: endpoint:streamwatch_first_byte_seconds:p99_15m
         expr: histogram_quantile(0.99, sum by (le, endpoint) (rate(streamwatch_first_byte_seconds_bucket{observer!="proxy"}[15m])))
       - alert: StreamwatchStallOnEveryRetry

@@ -29,6 +29,22 @@ tests:
     promql_expr_test:
       - {expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))', eval_time: 20m}
 
+  - name: a restart neither hides a new incident nor revives an old one
+    interval: 1m
+    input_series:
+      - {series: 'up{job="j", instance="a"}', values: 1x40}
+      - {series: 'up{job="j", instance="b"}', values: 1x40}
+      - {series: 'up{job="j", instance="c"}', values: 1x40}
+      - {series: 'streamwatch_incidents_total{job="j", instance="a", party="vpn"}', values: _x25 1x3 stale}
+      - {series: 'streamwatch_incidents_total{job="j", instance="b", party="vpn"}', values: 1x28 stale}
+      - {series: 'streamwatch_incidents_total{job="j", instance="c", party="vpn"}', values: 1x28 stale _ 1x9}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="StreamwatchInterference", instance="a"}', value: 1}
+          - {labels: '{alertname="StreamwatchInterference", instance="c"}', value: 1}
+
   - name: one host's upstream incidents, its proxy's count of them and a thinking model raise nothing
     interval: 1m
     input_series:

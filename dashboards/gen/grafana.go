@@ -50,7 +50,13 @@ func (b board) build() (dashboard.Dashboard, error) {
 	for i, p := range b.panels {
 		builder.WithPanel(p(uint32(i + 1)))
 	}
-	return builder.Build()
+	built, err := builder.Build()
+	// The SDK gives every variable the defaults of an interval, which Grafana's schema lacks.
+	for i := range built.Templating.List {
+		v := &built.Templating.List[i]
+		v.Auto, v.AutoMin, v.AutoCount = nil, nil, nil
+	}
+	return built, err
 }
 
 func targets(instant bool, queries ...query) []cog.Builder[variants.Dataquery] {
@@ -75,7 +81,7 @@ func number(title, help, unit, expr string) panel {
 		steps := []dashboard.Threshold{{Color: "green"}, {Color: "orange", Value: new(0.5)}}
 		return stat.NewPanelBuilder().Id(id).Title(title).Description(help).Span(6).Height(4).Datasource(source).
 			Targets(targets(true, query{expr, title})).Unit(unit).Decimals(0).NoValue("0").
-			ReduceOptions(latest()).GraphMode(common.BigValueGraphModeNone).
+			ReduceOptions(latest()).Orientation(common.VizOrientationAuto).GraphMode(common.BigValueGraphModeNone).
 			Thresholds(dashboard.NewThresholdsConfigBuilder().Mode(dashboard.ThresholdsModeAbsolute).Steps(steps))
 	}
 }

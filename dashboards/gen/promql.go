@@ -5,9 +5,11 @@ import "fmt"
 // grew is increase() for a counter of rare things. Such a series is born at 1, and
 // increase() misses that first step, which is often the only one. A series with
 // fewer samples than its target had scrapes was born in the window, and counts whole.
+// So does one that was born in the window and has since gone with a restart.
 func grew(series, window string) string {
-	return fmt.Sprintf("((%[1]s and count_over_time(%[1]s[%[2]s]) < on (job, instance) group_left () "+
-		"max by (job, instance) (sum_over_time(up[%[2]s]))) or increase(%[1]s[%[2]s]))", series, window)
+	return fmt.Sprintf("(((%[1]s or max_over_time(%[1]s[%[2]s]) unless last_over_time(%[1]s[1d] offset %[2]s)) "+
+		"and count_over_time(%[1]s[%[2]s]) < on (job, instance) group_left () max by (job, instance) (sum_over_time(up[%[2]s]))) "+
+		"or increase(%[1]s[%[2]s]))", series, window)
 }
 
 func sumBy(labels, expr string) string {

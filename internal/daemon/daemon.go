@@ -52,6 +52,7 @@ func Start(config Config) (*Daemon, error) {
 		return nil, err
 	}
 	options := config.Options
+	options.Skip = func(cgroup string) bool { return d.runs.holder(cgroup) != nil }
 	if d.watcher, err = control.Start(control.Peer{}, control.WatchRequest{Options: options}); err != nil {
 		d.listener.Close()
 		d.lock.Close()
