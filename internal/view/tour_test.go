@@ -150,29 +150,3 @@ func painted(picture string) bool {
 	}
 	return false
 }
-
-func TestWhyWithNoDaemonAndNoStore(t *testing.T) {
-	t.Parallel()
-	binary, l := lab.Streamwatch(t), lab.New(t, lab.Config{})
-	why := func(args ...string) string {
-		out, _ := l.Client.Command(append([]string{binary, "why"}, args...)...).CombinedOutput()
-		return string(out)
-	}
-	if out := why(); out != "Nothing is stalled now.\nNo incident is on record.\n" {
-		t.Errorf("with nothing running:\n%s", out)
-	}
-	if out := why("nope"); !strings.Contains(out, "no incident of yours has the id nope") {
-		t.Errorf("with a wrong id:\n%s", out)
-	}
-	struck := make(chan struct{})
-	l.API(api.Step{At: api.MidText, Pace: pace, Fault: api.Then(faults[verdict.FlowDropped](l), api.Call(func() { close(struck) }))})
-	l.Client.Command(lab.Go(l, lab.Call{})...).With("ANTHROPIC_BASE_URL=https://" + lab.APIHost).Background()
-	<-struck
-	out := why("--stall-after=2s")
-	if save(t, "glance.txt", out); !strings.HasPrefix(out, headline(verdict.FlowDropped)) || !strings.Contains(out, "still going on") {
-		t.Errorf("with a stall:\n%s", out)
-	}
-	if out := why("--line"); !strings.HasPrefix(out, headline(verdict.FlowDropped)) || strings.Count(out, "\n") != 1 {
-		t.Errorf("the status line:\n%s", out)
-	}
-}

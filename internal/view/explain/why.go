@@ -75,10 +75,13 @@ func list(stories []*view.Story, now time.Time, width int) []string {
 
 // inFlight tells of the requests that have no verdict.
 func inFlight(streams []event.Stream, now time.Time, width int) []string {
-	var lines []string
+	var lines, idle []string
 	opening := "Nothing is stalled now."
 	for _, s := range streams {
 		if s.Phase == event.Idle {
+			if who := view.Who(s.Subject); !slices.Contains(idle, who) {
+				idle = append(idle, who)
+			}
 			continue
 		}
 		state := text.Clean(string(s.Phase))
@@ -87,6 +90,13 @@ func inFlight(streams []event.Stream, now time.Time, width int) []string {
 			opening = "No fault has shown yet."
 		}
 		lines = append(lines, Hang("  · ", view.Who(s.Subject)+": "+state, width)...)
+	}
+	// Seen late or without root, an answer that stopped can look like one that ended.
+	if len(lines) == 0 && len(idle) > 0 {
+		opening = "No request is seen to be in flight."
+		for _, who := range idle {
+			lines = append(lines, Hang("  · ", who+": connected, and looks idle", width)...)
+		}
 	}
 	return append([]string{opening}, lines...)
 }

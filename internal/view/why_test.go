@@ -1,0 +1,128 @@
+package view_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"streamwatch/correlate/event"
+	"streamwatch/correlate/verdict"
+	"streamwatch/internal/lab"
+	"streamwatch/internal/lab/api"
+	"streamwatch/internal/store"
+	"streamwatch/internal/view/viewtest"
+)
+
+// stall starts the ordinary user's request, and returns once a router has dropped it.
+func stall(l *lab.Lab) {
+	struck := make(chan struct{})
+	l.API(api.Step{At: api.MidText, Pace: pace, Fault: api.Then(faults[verdict.FlowDropped](l), api.Call(func() { close(struck) }))})
+	l.Client.Command(lab.Go(l, lab.Call{})...).With("ANTHROPIC_BASE_URL=https://" + lab.APIHost).AsUser().Background()
+	<-struck
+}
+
+func serve(l *lab.Lab, argv ...string) {
+	l.Client.Command(argv...).Daemon(func() bool {
+		_, err := os.Stat(l.Client.Path("/run/streamwatch/control.sock"))
+		return err == nil
+	})
+}
+
+func said(cmd *lab.Cmd) string {
+	out, _ := cmd.CombinedOutput()
+	return string(out)
+}
+
+func TestWhyWithNoDaemonAndNoStore(t *testing.T) {
+	t.Parallel()
+	binary, l := lab.Streamwatch(t), lab.New(t, lab.Config{})
+	why := func(args ...string) *lab.Cmd { return l.Client.Command(append([]string{binary, "why"}, args...)...) }
+	if out := said(why()); out != "Nothing is stalled now.\nNo incident is on record.\n" {
+		t.Errorf("with nothing running:\n%s", out)
+	}
+	if out := said(why("nope")); !strings.Contains(out, "no incident of yours has the id nope") {
+		t.Errorf("with a wrong id:\n%s", out)
+	}
+	stall(l)
+	dropped := headline(verdict.FlowDropped)
+	for range 2 {
+		out := said(why("--stall-after=2s"))
+		if save(t, "glance.txt", out); !strings.HasPrefix(out, dropped) || !strings.Contains(out, "still going on") || strings.Contains(out, "Other incidents") {
+			t.Errorf("with a stall:\n%s", out)
+		}
+	}
+	if out := said(why("--line")); !strings.HasPrefix(out, dropped) || strings.Count(out, "\n") != 1 {
+		t.Errorf("the status line:\n%s", out)
+	}
+	out := said(why("--stall-after=2s", "--no-sudo").AsUser())
+	if save(t, "rootless.txt", out); !strings.Contains(out, "need root") || !strings.Contains(out, "goclient") {
+		t.Errorf("without root:\n%s", out)
+	}
+}
+
+func TestWhyAsksTheDaemon(t *testing.T) {
+	t.Parallel()
+	binary, l := lab.Streamwatch(t), lab.New(t, lab.Config{})
+	why := func(args ...string) string {
+		return said(l.Client.Command(append([]string{binary, "why"}, args...)...).AsUser())
+	}
+	serve(l, binary, "serve", "--stall-after=2s")
+	if out := why("--line"); out != "" {
+		t.Errorf("the status line when all is well: %q", out)
+	}
+	stall(l)
+	dropped := headline(verdict.FlowDropped)
+	lab.Await(t, "the verdict", func() bool { return strings.HasPrefix(why("--line"), dropped) })
+	e, err := event.Decode([]byte(why("--json")))
+	l.Check(err)
+	for _, out := range []string{why(), why(e.(*event.Incident).ID[:4])} {
+		if !strings.HasPrefix(out, dropped) || !strings.Contains(out, "breaks here") {
+			t.Errorf("got\n%s", out)
+		}
+	}
+}
+
+// BenchmarkWhy times the whole command, asking a daemon whose store holds a
+// million requests, of which one in a hundred failed.
+func BenchmarkWhy(b *testing.B) {
+	const requests, runs, target = 1_000_000, 20, 100 * time.Millisecond
+	binary, l := lab.Streamwatch(b), lab.New(b, lab.Config{Routers: 1})
+	keeper := store.Keep(store.Config{Dir: l.Dir + "/state", MaxAge: 90 * 24 * time.Hour, MaxSize: 1e9, Timings: true}, func(e event.Event) {
+		if notice, ok := e.(*event.Notice); ok {
+			b.Error(notice.Text)
+		}
+	})
+	in, start := viewtest.Dropped(), time.Now().Add(-requests*time.Second)
+	in.UID, in.State = lab.UserID, event.Settled
+	for i := range requests {
+		at := start.Add(time.Duration(i) * time.Second)
+		request := &event.Request{Header: event.Header{Type: event.TypeRequest, Time: at}, Subject: in.Subject, Start: at, FirstByte: 1, Sent: 50_000, Received: 4000}
+		if i%100 == 0 {
+			in.ID, in.Story, in.Time, in.Onset = fmt.Sprint("i", i), fmt.Sprint("s", i), at, at
+			request.Incident = in.ID
+			keeper.Event(in)
+		}
+		keeper.Event(request)
+	}
+	keeper.Close()
+	serve(l, binary, "serve", "--state-dir", l.Dir+"/state", "--keep-mb=1000")
+
+	for name, args := range map[string]string{"latest": "", "id": "i500000", "line": "--line"} {
+		b.Run(name, func(b *testing.B) {
+			// A loop in the host keeps the cost of entering it out of the figure.
+			script := fmt.Sprintf(`for i in $(seq %d); do "$0" why %s || exit; done`, runs, args)
+			for b.Loop() {
+				if out, err := l.Client.Command("sh", "-c", script, binary).AsUser().Output(); err != nil || !strings.Contains(string(out), "FIREWALL") {
+					b.Fatalf("%v\n%s", err, out)
+				}
+			}
+			each := time.Duration(b.Elapsed().Nanoseconds() / int64(b.N*runs))
+			b.ReportMetric(0, "ns/op")
+			if b.ReportMetric(each.Seconds()*1000, "ms/run"); each > target {
+				b.Errorf("the target is %v", target)
+			}
+		})
+	}
+}
