@@ -84,7 +84,7 @@ func (c *checker) whoRefuses(ctx context.Context, a attempt, udp []hop) finding 
 		return proven(verdict.ConnectBlocked, drawn)
 	}
 	if n > 1 && n <= symmetric {
-		if back := resetDistance(ctx, a.to, min(c.Patience, 4*a.took+150*time.Millisecond)); back < n-1 {
+		if back := routersPassed(replyTTL(ctx, a.to, c.roundTrip())); back < n-1 {
 			c.hops = c.hops[:back+1]
 			return likely(verdict.ConnectBlocked, fmt.Sprintf("by its TTL the reset comes from %s, and the server is at least %d hops away", nameOf(c.hops, c.hops[back]), n))
 		}

@@ -1,6 +1,6 @@
 // Package check tests the path to an API the way a client uses it, with no key
-// and no privilege. It talks only to the API's address, or only to the proxy if
-// there is one.
+// and no privilege. Besides the resolver it talks only to the API's address, or
+// only to the proxy if there is one.
 package check
 
 import (

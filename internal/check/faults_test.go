@@ -91,7 +91,7 @@ func TestFaultsBeforeAConnection(t *testing.T) {
 		{"a dead resolver", lab.Config{}, func(b *bench) {
 			b.Routers[0].Filter("input", "udp dport 53 drop")
 			withResolver(b, b.Client.Gateway4)
-		}, verdict.DNS, "no answer"},
+		}, verdict.DNS, "its machine does answer"},
 		{"IPv6 leads nowhere", lab.Config{}, func(b *bench) {
 			filter(0, "forward", "meta nfproto ipv6 drop")(b)
 			b.Client.Cover("/etc/hosts", lab.HostsFile(b.Server.IP6, b.Server.IP4))
@@ -139,6 +139,12 @@ func TestFaultsOnAConnection(t *testing.T) {
 		// The payload starts 32 bytes in: a handshake record, then its length.
 		{"large hellos are dropped", lab.Config{}, filter(0, "forward", "tcp dport 443 @th,256,8 0x16 @th,280,16 > 1200 drop"), verdict.HelloBlocked, "post-quantum"},
 		{"the name draws a reset", lab.Config{}, resetByName, verdict.HelloBlocked, "without the name"},
+		{"a router resets every hello", lab.Config{}, filter(1, "forward", "tcp dport 443 @th,256,8 0x16 reject with tcp reset"), verdict.HelloBlocked, "nearer than the server"},
+		{"the server resets every hello", lab.Config{}, func(b *bench) {
+			b.serve()
+			b.Server.Filter("input", "tcp dport 443 @th,256,8 0x16 reject with tcp reset")
+		}, verdict.Unknown, "draws a reset"},
+		{"a filter cuts long uploads", lab.Config{}, filter(0, "forward", "tcp dport 443 ct original bytes > 100000 drop"), verdict.FlowDropped, "nothing after that"},
 		{"a private CA", lab.Config{}, func(b *bench) {
 			b.Server.Serve(http.HandlerFunc(keyless), lab.Web{Cert: new(b.NewCA("Corp Inspector").Issue())})
 		}, verdict.Interception, "Corp Inspector"},
@@ -234,6 +240,10 @@ func TestTunnels(t *testing.T) {
 	play(t, []scenario{
 		{"a healthy VPN", lab.Config{}, vpn(), nil, "the tunnel wg0"},
 		{"a VPN whose packets are dropped", lab.Config{}, vpn("meta l4proto udp drop"), verdict.TunnelDown, "wg0"},
+		{"a dead VPN that carries the DNS", lab.Config{}, func(b *bench) {
+			vpn("meta l4proto udp drop")(b)
+			withResolver(b, b.Server.IP4)
+		}, verdict.TunnelDown, "wg0"},
 		{"a VPN whose large packets are dropped", lab.Config{}, vpn("udp length > 1300 drop"), verdict.VPNMTUBlackHole, "ip link set wg0 mtu 12"},
 		{"a healthy TUN proxy", lab.Config{}, tunProxy, nil, "ends TCP itself"},
 		{"a TUN proxy with no way out", lab.Config{}, func(b *bench) {

@@ -3,8 +3,11 @@ package check
 import (
 	"context"
 	"fmt"
+	"net"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"streamwatch/correlate/verdict"
 	"streamwatch/internal/handshake"
@@ -66,12 +69,42 @@ func (c *checker) whyNoHello(ctx context.Context, large, small, anonymous *link)
 		return f
 	case end == handshake.Silent && large.unacknowledged() && !c.route.local:
 		return likely(verdict.HelloBlocked, twice, all, "the connection opens, but no hello is ever acknowledged")
+	case end == handshake.Reset && c.middlebox() == "" && !c.route.local && c.resetFromNearer(ctx):
+		return likely(verdict.HelloBlocked, twice, all, "by its TTL the reset comes from somewhere nearer than the server")
 	case c.localProxy():
 		return likely(verdict.OuterLeg, twice, all, c.middlebox()+" accepts each connection, and nothing comes back through it")
 	case end == handshake.Silent && c.middlebox() == "":
 		return likely(verdict.Silent, twice, all, "each is acknowledged, so it arrived")
 	}
 	return unsettled(watchInstead, twice, all)
+}
+
+// resetFromNearer sends a hello on a connection that is deaf to everything from
+// as far away as the server, and reports whether it is still reset.
+func (c *checker) resetFromNearer(ctx context.Context) bool {
+	ttl := replyTTL(ctx, c.peer, c.roundTrip())
+	level, option := unix.IPPROTO_IPV6, unix.IPV6_MINHOPCOUNT
+	if c.peer.Addr().Is4() {
+		level, option = unix.IPPROTO_IP, unix.IP_MINTTL
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.brief())
+	defer cancel()
+	deaf := func(ctx context.Context) (net.Conn, error) {
+		conn, err := dialTCP(ctx, c.peer, 0)
+		if err != nil {
+			return nil, err
+		}
+		raw, err := conn.SyscallConn()
+		if err == nil {
+			err = setOption(raw, level, option, ttl+1)
+		}
+		if err != nil {
+			conn.Close()
+			return nil, err
+		}
+		return conn, nil
+	}
+	return ttl > 0 && handshake.Try(ctx, deaf, handshake.Hello{Name: c.Base.Hostname()}).End == handshake.Reset
 }
 
 // whyNotTLS asks in plain HTTP what answers where TLS should.

@@ -51,17 +51,21 @@ func (s *socket) Close() error {
 // An mss other than zero limits the segments of both directions.
 func dialTCP(ctx context.Context, to netip.AddrPort, mss int) (*socket, error) {
 	d := net.Dialer{KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) error {
-		var err error
-		if mss == 0 {
-			return nil
-		}
-		return errors.Join(raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG, mss) }), err)
+		return setOption(raw, unix.IPPROTO_TCP, unix.TCP_MAXSEG, mss)
 	}}
 	conn, err := d.DialTCP(ctx, "tcp", netip.AddrPort{}, to)
 	if err != nil {
 		return nil, err
 	}
 	return &socket{TCPConn: conn}, nil
+}
+
+func setOption(raw syscall.RawConn, level, option, value int) error {
+	var err error
+	if gone := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), level, option, value) }); gone != nil {
+		return gone
+	}
+	return err
 }
 
 // link is a way to the API: a socket, a tunnel in it if there is a proxy, and

@@ -13,12 +13,8 @@ import (
 	"streamwatch/internal/view/text"
 )
 
-const (
-	// uploadSize is that of a long conversation.
-	uploadSize = 1_000_000
-	// lossy is the share of resent segments that a link does not recover from in good time.
-	lossy = 0.1
-)
+// uploadSize is that of a long conversation.
+const uploadSize = 1_000_000
 
 // request expects a refusal, since it has no key. Any prompt one shows that the API is there.
 func (c *checker) request(ctx context.Context) bool {
@@ -85,11 +81,11 @@ func (c *checker) whyNoReply(ctx context.Context, o outcome) finding {
 			return f
 		}
 	}
-	sent := fmt.Sprintf("%s arrived in %s", text.Bytes(o.arrived), text.Duration(o.took))
+	sent := fmt.Sprintf("%s arrived", text.Bytes(o.arrived))
 	switch {
 	case o.err != nil && strings.Contains(o.err.Error(), "bad record MAC"):
 		return likely(verdict.Corruption, "TLS found damaged data: "+o.err.Error())
-	case o.resent() >= lossy && o.arrived > 20_000:
+	case o.lossy():
 		return likely(verdict.Loss, sent, o.losses())
 	case o.stalled && o.info.Unacked > 0 && !c.route.local:
 		return likely(verdict.FlowDropped, sent+", and nothing after that was acknowledged", "new connections open, and smaller packets do not help").
@@ -97,15 +93,17 @@ func (c *checker) whyNoReply(ctx context.Context, o outcome) finding {
 	case c.middlebox() != "":
 		return unsettled(watchInstead, c.middlebox()+" took the request, and what became of it there cannot be seen")
 	case o.stalled:
-		return likely(verdict.Silent, sent+" and was acknowledged, but no answer came")
+		return likely(verdict.Silent, sent+" and was acknowledged, but no answer came in "+text.Duration(o.took))
 	case !errors.Is(o.err, io.ErrUnexpectedEOF):
 		return unsettled(watchInstead, sent+", then: "+reason(o.err))
 	}
 	return likely(verdict.ClosedEarly, sent+", then the connection was closed with no answer")
 }
 
-func (o outcome) resent() float64 {
-	return float64(o.info.Total_retrans) / float64(max(1, o.info.Data_segs_out))
+// lossy reports whether a tenth of the segments was sent again. A connection
+// that is cut off resends too, but only a few times.
+func (o outcome) lossy() bool {
+	return o.info.Total_retrans >= 20 && o.info.Total_retrans >= o.info.Data_segs_out/10
 }
 
 func (o outcome) losses() string {
@@ -121,12 +119,12 @@ func (c *checker) upload(ctx context.Context) bool {
 	}
 	moved := fmt.Sprintf("%s in %s", text.Bytes(min(o.arrived, uploadSize)), text.Duration(o.took))
 	switch {
-	case o.resent() >= lossy && o.took > c.Patience && o.arrived > 20_000:
+	case o.lossy() && o.took > c.Patience:
 		return c.fail("a 1 MB upload crawls: "+moved, likely(verdict.Loss, o.losses(), "small requests pass, which is why curl works"))
 	case o.slow && !o.stalled:
 		c.say(Noted, "slow but steady: %s", moved)
 		return true
-	case o.reply == nil:
+	case o.reply == nil, o.stalled && o.info.Unacked > 0:
 		f := c.whyNoReply(ctx, o)
 		f.evidence = append(f.evidence, "small requests pass, which is why curl works")
 		return c.fail(fmt.Sprintf("a 1 MB upload fails after %s: %s", text.Bytes(min(o.arrived, uploadSize)), reason(o.err)), f)
@@ -149,3 +147,6 @@ func (c *checker) upload(ctx context.Context) bool {
 
 // brief is long enough for a few round trips and one lost packet.
 func (c *checker) brief() time.Duration { return min(c.Patience, 1500*time.Millisecond+6*c.rtt) }
+
+// roundTrip is long enough for the kernel at the other end to answer.
+func (c *checker) roundTrip() time.Duration { return min(c.Patience, 3*c.rtt+150*time.Millisecond) }

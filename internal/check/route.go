@@ -56,7 +56,7 @@ func (c *checker) describeRoute(ctx context.Context) bool {
 		c.say(Passed, "%s is on this machine", c.peer)
 		return true
 	}
-	c.hops = trace(ctx, c.peer, false, min(c.Patience, 2*c.rtt+200*time.Millisecond))
+	c.hops = trace(ctx, c.peer, false, c.roundTrip())
 	way := fmt.Sprintf("%s (MTU %d)", c.route.device, c.route.mtu)
 	switch {
 	case c.Via == nil && c.middlebox() != "":

@@ -187,13 +187,16 @@ func trace(ctx context.Context, to netip.AddrPort, udp bool, wait time.Duration)
 	return hops
 }
 
-// resetDistance returns how many routers a reset from that address has passed.
-// Its TTL is hidden from an ordinary user, but a socket can refuse to hear
-// packets below a given one. Senders start from 64, 128 or 255.
-func resetDistance(ctx context.Context, to netip.AddrPort, wait time.Duration) int {
-	ttl := sort.Search(255, func(ttl int) bool {
-		return knock{to: to, ttl: 64, minTTL: ttl + 1}.send(ctx, wait).reply != reset
+// replyTTL returns the TTL with which a SYN's reply arrives. That is hidden from
+// an ordinary user, but a socket can refuse to hear packets below a given one.
+func replyTTL(ctx context.Context, to netip.AddrPort, wait time.Duration) int {
+	return sort.Search(255, func(ttl int) bool {
+		return knock{to: to, ttl: 64, minTTL: ttl + 1}.send(ctx, wait).reply == silence
 	})
+}
+
+// routersPassed relies on senders starting from 64, 128 or 255.
+func routersPassed(ttl int) int {
 	for _, initial := range []int{64, 128} {
 		if ttl <= initial {
 			return initial - ttl
