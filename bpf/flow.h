@@ -89,6 +89,7 @@ struct flow {
 	struct segment reset; // the latest from the peer
 	struct socket_state socket;
 	u32 reports, lost, drops;
+	u32 past_segments, past_last_length; // received before it was adopted
 	enum mode mode;
 	u8 overhead; // bytes that encryption adds to a record
 	u8 syn_ttl;

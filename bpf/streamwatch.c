@@ -255,6 +255,9 @@ SEC("tc") int adopt(struct __sk_buff *skb)
 		catch_up(&f->in, BPF_CORE_READ((struct tcp_sock *)address, bytes_received));
 		catch_up(&f->out, BPF_CORE_READ((struct tcp_sock *)address, bytes_sent) -
 					  BPF_CORE_READ((struct tcp_sock *)address, bytes_retrans));
+		// The segment that last set the send window is the last that came.
+		f->past_last_length = f->socket.rcv_nxt - BPF_CORE_READ((struct tcp_sock *)address, snd_wl1);
+		f->past_segments = BPF_CORE_READ((struct tcp_sock *)address, data_segs_in);
 		f->in.next = f->in.high = f->socket.rcv_nxt;
 		f->out.next = f->out.high = f->socket.snd_nxt;
 		f->in.last.ack = f->socket.snd_una;

@@ -62,30 +62,32 @@ type KernelExchange struct {
 }
 
 type KernelFlow struct {
-	_             structs.HostLayout
-	Cookie        uint64
-	Sk            uint64
-	Process       KernelProcess
-	Opened        uint64
-	Established   uint64
-	Hello         uint64
-	Secured       uint64
-	Out           KernelSide
-	In            KernelSide
-	Exchange      KernelExchange
-	Reset         KernelSegment
-	Socket        KernelSocketState
-	Reports       uint32
-	Lost          uint32
-	Drops         uint32
-	Mode          KernelMode
-	Overhead      uint8
-	SynTtl        uint8
-	Adopted       bool
-	Outer         bool
-	CipherChanged bool
-	Tls12         bool
-	_             [1]byte
+	_              structs.HostLayout
+	Cookie         uint64
+	Sk             uint64
+	Process        KernelProcess
+	Opened         uint64
+	Established    uint64
+	Hello          uint64
+	Secured        uint64
+	Out            KernelSide
+	In             KernelSide
+	Exchange       KernelExchange
+	Reset          KernelSegment
+	Socket         KernelSocketState
+	Reports        uint32
+	Lost           uint32
+	Drops          uint32
+	PastSegments   uint32
+	PastLastLength uint32
+	Mode           KernelMode
+	Overhead       uint8
+	SynTtl         uint8
+	Adopted        bool
+	Outer          bool
+	CipherChanged  bool
+	Tls12          bool
+	_              [1]byte
 }
 
 type KernelInterest uint8

@@ -68,7 +68,7 @@ static __always_inline bool on_data(struct __sk_buff *skb, struct flow *f, struc
 	if (in_order)
 		s->next = end;
 	if (p->out || !in_order)
-		return false;
+		return s->alert == now; // the server's reaction to a close is no part of its reply
 	s->moved = now;
 	if (f->mode == MODE_HELLO || p->control >= p->segment.length)
 		return false;

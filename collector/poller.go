@@ -18,6 +18,8 @@ const (
 	pollInterval = 200 * time.Millisecond
 	// leastRequest is more than HTTP/2's control frames come to between two polls.
 	leastRequest = 200
+	// leastFirstRequest is more than a TLS hello.
+	leastFirstRequest = 2500
 )
 
 // poller is the source for a user without privileges. It knows byte counts and
@@ -26,6 +28,7 @@ type poller struct {
 	collector *Collector
 	woken     chan struct{}
 	next      time.Time
+	polls     int
 	seen      map[uint64]bool
 	asked     []observe.ConnID
 
@@ -56,6 +59,7 @@ func (p *poller) read(deadline time.Time) error {
 func (p *poller) poll() {
 	c := p.collector
 	asked := p.asked
+	p.polls++
 	p.asked, p.next = nil, time.Now().Add(pollInterval)
 	number, _ := inode("/proc/self/ns/net") // Open has checked that /proc is there
 	ns := c.namespace(number, os.Getpid())
@@ -98,6 +102,9 @@ func (p *poller) update(f *bpf.KernelFlow, s socket, ns *namespace) {
 	if sent >= leastRequest && (x.Start == 0 || x.First != 0) {
 		p.report(f, bpf.KernelKindKIND_TURN)
 		*x = bpf.KernelExchange{Number: x.Number + 1, Start: now.Out.Moved}
+	}
+	if x.Sent != 0 && x.Acked == 0 && s.WQueue == 0 {
+		x.Acked = x.Sent
 	}
 	if sent > 0 {
 		next.Out.Bytes, next.Out.Moved = now.Out.Bytes, now.Out.Moved
@@ -166,10 +173,27 @@ func (p *poller) adopt(_ *namespace, flows []bpf.KernelFlow) {
 			continue
 		}
 		f.Mode = bpf.KernelModeMODE_SECURE // with no valid cursor, every sample is blind
+		if p.polls > 1 && f.Established != 0 {
+			p.firstExchange(&f)
+		}
 		p.mu.Lock()
 		p.flows[id] = &f
 		p.mu.Unlock()
 		p.asked = append(p.asked, id)
+	}
+}
+
+// firstExchange takes all that a new connection has carried for one request and its reply.
+func (p *poller) firstExchange(f *bpf.KernelFlow) {
+	const clockTick = uint64(5 * time.Millisecond)
+	if f.Out.Bytes < leastFirstRequest {
+		return
+	}
+	f.Exchange = bpf.KernelExchange{Number: 1, Start: f.Opened, Sent: f.Out.Moved, Up: uint32(f.Out.Bytes)}
+	// What came before the request left was the handshake. On a short path the clock cannot tell.
+	slow := uint64(f.Socket.SrttUs)*uint64(time.Microsecond) > 2*clockTick
+	if x := &f.Exchange; f.In.Moved+clockTick > f.Out.Moved && (!slow || f.In.Moved > f.Out.Moved+clockTick) {
+		x.First, x.Last, x.Down, x.Records = f.In.Moved, f.In.Moved, uint32(f.In.Bytes), 1
 	}
 }
 

@@ -105,7 +105,10 @@ func (c *Collector) announce(p *program) {
 		return
 	}
 	p.announced = true
-	p.Cgroup, _ = cgroup.NameOf(p.PID) // it stays empty if the process is gone
+	p.Cgroup, _ = cgroup.NameOf(p.PID) // these stay empty if the process is gone
+	if p.Project == "" {
+		p.Project, _ = os.Readlink("/proc/" + strconv.Itoa(p.PID) + "/cwd")
+	}
 	c.emit(observe.Observation{Time: c.Now(), Process: new(p.Process)})
 	c.awaitExit(p.PID)
 }

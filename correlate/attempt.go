@@ -62,7 +62,9 @@ func (c *Correlator) onAttempt(o observe.Attempt) {
 	if p.attempt(o.ID) != nil {
 		return
 	}
-	o.Sent = o.Sent.Add(-c.skew)
+	if o.Sent = o.Sent.Add(-c.skew); !o.Ended.IsZero() {
+		o.Ended, o.Resends = o.Ended.Add(-c.skew), "" // the wire shows the resend, and sooner
+	}
 	a := &attempt{Attempt: o}
 	p.journal = p.journal || !o.Estimated
 	p.attempts = appendBounded(p.attempts, a, maxRecent)
@@ -103,7 +105,7 @@ func (c *Correlator) pin(p *process, a *attempt) *request {
 		}
 	}
 	changed := c.match(p)
-	if a.request == nil {
+	if a.request == nil && a.Ended.IsZero() {
 		opened := observe.Opened{Conn: observe.ConnID(1<<62 + c.serial), PID: p.PID}
 		if len(p.APIs) > 0 {
 			opened.Host = p.APIs[0].Host
@@ -121,9 +123,10 @@ func (c *Correlator) pin(p *process, a *attempt) *request {
 
 func bind(a *attempt, r *request) {
 	a.request, r.attempt = r, a
-	r.number = max(1, a.Number)
-	if a.previous != nil || !a.Estimated {
-		r.previous = a.previous
+	if a.Estimated && a.previous == nil {
+		r.number = max(r.number, a.Number)
+	} else {
+		r.number, r.previous = max(1, a.Number), a.previous
 	}
 }
 
@@ -139,7 +142,7 @@ func (c *Correlator) match(p *process) (changed []*request) {
 	var pairs []pair
 	before := map[*request]*attempt{}
 	for _, a := range p.attempts {
-		if a.pinned = a.pinned || a.over() && c.now.Sub(latest(a.Sent, a.answered)) > sendLag && a.request != nil; a.pinned {
+		if a.pinned = a.pinned || a.over() && c.now.Sub(latest(a.Sent, a.Ended, a.answered)) > sendLag && a.request != nil; a.pinned {
 			continue
 		}
 		if r := a.request; r != nil {
@@ -170,7 +173,11 @@ func fit(a *attempt, r *request) (cost time.Duration, ok bool) {
 	if r.conn.Adopted && s.Exchange.Start.IsZero() && r.conn.used == 0 {
 		offset = s.Out.Moved.Sub(a.Sent)
 	}
-	if offset < -sendLead || offset > sendLag && !r.conn.Adopted || r.head != nil && !r.head.Post || r.superseded() {
+	late := offset > sendLag && !r.conn.Adopted
+	if !a.Ended.IsZero() && offset >= -sendLead {
+		offset, late = a.Ended.Sub(r.start), r.start.After(a.Ended) // the last that began before it ended
+	}
+	if offset < -sendLead || late || r.head != nil && !r.head.Post || r.superseded() {
 		return 0, false
 	}
 	if a.previous != nil && r.serial <= a.previous.serial {
@@ -212,4 +219,19 @@ func (r *request) repeatsPreliminary() bool {
 		p.preliminary = r
 	}
 	return p.preliminary != r
+}
+
+// journaled says that the client's files tell of the request if it matters. Claude
+// Code leaves out one kind that does: the request that compacts a conversation.
+func (r *request) journaled() bool {
+	p := r.conn.process
+	if !p.journal || r.attempt != nil || r.up() < leastPrompt || between(r.start, r.conn.sampled) < filesLag {
+		return p.journal
+	}
+	if records, _ := r.answer(); records > 0 {
+		return r.short() && r.reading() != midStream
+	}
+	// It is about as large as the conversation's last request. Telemetry never goes to a relay.
+	last := p.attempts[len(p.attempts)-1]
+	return r.conn.Provider && (last.request == nil || !last.over() || 10*r.up() < 9*last.request.up() || 10*r.up() > 13*last.request.up())
 }

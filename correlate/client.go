@@ -90,7 +90,7 @@ func (c *Correlator) report(r *request) {
 	if r.incident == nil && r.expects() != something && bytes > 0 && (!r.short() || r.outcome().Result == observe.Answered) {
 		k.endpoint.answers = appendBounded(k.endpoint.answers, answer{c.now, k.PID, k.process.UID, r.conversation()}, maxRemembered)
 	}
-	if r.incident == nil && (k.process.journal && r.attempt == nil || k.Adopted && x.Start.IsZero() && r.attempt == nil) {
+	if r.incident == nil && (r.journaled() && r.attempt == nil || k.Adopted && x.Start.IsZero() && r.attempt == nil) {
 		return // telemetry, or a request that was over before it was seen
 	}
 	e := &event.Request{

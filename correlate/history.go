@@ -1,6 +1,7 @@
 package correlate
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -45,6 +46,9 @@ func (r *request) note(before *observe.Sample, at time.Time) {
 		r.addPoint(x.Sent, r.up(), true)
 	}
 	if _, bytes := r.answer(); x.Down != old.Down && bytes > 0 {
+		if records, _ := r.answer(); !slices.ContainsFunc(r.points, func(p point) bool { return !p.out }) && records > 1 && x.Records-records < len(x.Head) {
+			r.addPoint(x.Sent.Add(r.firstByte()), int64(x.Head[x.Records-records]), false)
+		}
 		r.addPoint(latest(x.First, x.Last), bytes, false)
 	}
 	if x.Bursts != old.Bursts && r.pinged() {
@@ -104,12 +108,21 @@ func (c *Correlator) timeline(r, w *request) (moments []event.Moment) {
 			add(r.start.Add(p.after), event.MomentReceived, int64(p.bytes), "")
 		}
 	}
-	for _, e := range w.echoes {
-		if e.Response == observe.Acknowledged {
-			add(e.Sent, event.MomentAnswered, 0, "")
-		} else {
-			add(e.Sent, event.MomentLost, 0, "")
+	probe := func(e observe.Echo, note string) {
+		switch e.Response {
+		case observe.Acknowledged:
+			add(e.Sent, event.MomentAnswered, 0, note)
+		case observe.Refused:
+			add(e.Sent, event.MomentAnswered, 0, cmp.Or(note, "with a reset"))
+		default:
+			add(e.Sent, event.MomentLost, 0, note)
 		}
+	}
+	for _, e := range slices.Concat(w.echoes, w.finding(observe.TestReset).Probes) {
+		probe(e, "")
+	}
+	for _, test := range []observe.Test{observe.TestSilence, observe.TestReset, observe.TestConnect} {
+		probe(w.finding(test).Fresh, "on a new connection")
 	}
 	if r.end != notOver && r.end != reused {
 		add(r.endedAt, event.MomentEnd, 0, endingWords[r.end])

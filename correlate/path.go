@@ -8,6 +8,7 @@ import (
 	"streamwatch/correlate/event"
 	"streamwatch/correlate/observe"
 	"streamwatch/correlate/verdict"
+	"streamwatch/internal/view/text"
 )
 
 // path lists the stations from the client to the server, and marks the fault.
@@ -27,6 +28,9 @@ func path(r, w *request, j *judgement) []event.Hop {
 		hops = append(hops, event.Hop{Name: route.Device, Answered: v.Party != verdict.VPN, Fault: v.Party == verdict.VPN})
 	}
 	hops = append(hops, routers(j)...)
+	if n := int(observe.Routers(w.sample.In.Last.TTL)); len(j.hops) == 0 && !onThePath(v) && w.sample.In.Last.TTL != 0 && n > 0 && n < maxRouters {
+		hops = append(hops, event.Hop{Name: text.Count(n, "router"), Answered: v != verdict.Unknown})
+	}
 	if onThePath(v) && !slices.ContainsFunc(hops, func(h event.Hop) bool { return h.Fault }) {
 		last := len(hops) - 1
 		for !hops[last].Answered {

@@ -53,7 +53,7 @@ const (
 func (r *request) answer() (records int, bytes int64) {
 	s, x := r.sample, &r.sample.Exchange
 	records, bytes = x.Records, x.Down
-	if s.Mode == observe.Plain {
+	if s.Mode == observe.Plain || s.Blind && x.Head[0] == 0 {
 		return records, bytes
 	}
 	head := x.Head[:min(x.Records, len(x.Head))]
@@ -246,8 +246,19 @@ func (r *request) adoptedReading() reading {
 		}
 	case s.Unacked > leastRequest:
 		return noReply
-	case s.In.Bytes == 0 && s.Out.Bytes > 0, s.In.Bytes < handshakeBytes && s.Out.Bytes > 2*handshakeBytes && s.Out.Moved.Sub(s.In.Moved) > 20*time.Millisecond:
+	case s.In.Bytes == 0 && s.Out.Bytes > 0:
 		return noReply
+	case s.In.Bytes < handshakeBytes && s.Out.Bytes > 2*handshakeBytes && s.PastLast == 0 && s.Out.Moved.Sub(s.In.Moved) > -time.Millisecond && !s.Blind:
+		return noReply
+	case s.PastSegments >= 8 && s.In.Bytes < int64(s.PastSegments)*600 && !s.Out.Moved.After(s.In.Moved) && !r.otherFormat():
+		// It has been a stream. Its last segment is a record, of TLS 1.3 or, 7 bytes longer, of 1.2.
+		const framing, older = 5 + 17, 7
+		switch size := int(s.PastLast) - framing; {
+		case size == lastChunkSize, size == endStreamSize, size == lastChunkSize+older, size == endStreamSize+older:
+			return ended
+		case size >= leastFramedDelta+older && size <= maxDelta, size >= leastPing+older && size <= maxPing:
+			return midStream
+		}
 	}
 	return ambiguous
 }
@@ -267,15 +278,15 @@ func (r *request) expects() expectation {
 	switch stage := r.stage(); {
 	case stage == unused, reading == ended && stage == exchanging:
 		return nothing
-	case p.journal && r.attempt != nil && r.attempt.over() && !r.broke():
+	case r.journaled() && r.attempt != nil && r.attempt.over() && !r.broke():
 		return nothing
-	case p.journal && r.attempt == nil && stage == exchanging:
+	case r.journaled() && r.attempt == nil && stage == exchanging:
 		return nothing // telemetry, or a title
 	case stage != exchanging, reading == noReply, reading == midStream, reading == streamReset:
 		return something
 	case r.head != nil && !r.head.Post:
 		return nothing
-	case p.journal && !r.broke(), p.OneRequest && !(p.Resends && r.short()) && r.end != hungUp && r.end != reset && r.end != reused:
+	case r.journaled() && !r.broke(), p.OneRequest && !(p.Resends && r.short()) && r.end != hungUp && r.end != reset && r.end != reused:
 		return something
 	}
 	return maybe
@@ -284,5 +295,5 @@ func (r *request) expects() expectation {
 // short says that the whole reply is no more than an error would be.
 func (r *request) short() bool {
 	records, bytes := r.answer()
-	return bytes > 0 && (bytes < 900 || records <= 3 && bytes < 2500 && r.sample.Exchange.Bursts <= 2)
+	return bytes > 0 && (bytes < 900 || !r.sample.Blind && records <= 3 && bytes < 2500 && r.sample.Exchange.Bursts <= 2)
 }

@@ -135,7 +135,8 @@ func (r *request) endOf(s *observe.Sample, at time.Time) (ending, time.Time) {
 		return destroyed, at
 	case closed && s.Error != 0 && quit.IsZero():
 		return timedOut, at
-	case !closed && s.Out.FIN.IsZero() && (s.In.FIN.IsZero() || s.Missing > 0):
+	case !closed && s.Out.FIN.IsZero() && (s.In.FIN.IsZero() || s.Missing > 0) && between(s.Exchange.Sent, s.Out.Alert) < sameInstant:
+		// Two bytes right after others are the end of a chunk, and no alert.
 		return notOver, time.Time{}
 	case first(s.In.Alert):
 		return hungUp, s.In.Alert

@@ -3,6 +3,7 @@ package correlate
 import (
 	"fmt"
 	"math"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -59,7 +60,7 @@ func resetForged(t *trial) *judgement {
 		j.because("a new connection to the same address works (%s)", text.Duration(f.Fresh.RTT))
 	}
 	j.hops, j.despiteAnswer = f.Hops, t.expects() == maybe && t.silence() < t.c.probeAfter()
-	return j.not("the server")
+	return j.not("the server: it did not send that reset")
 }
 
 // maxRouters is more than real paths have. Beyond it, the sender's first TTL was an unusual one.
@@ -100,7 +101,7 @@ func dataCorrupted(t *trial) *judgement {
 		return nil
 	}
 	return likely(verdict.Corruption, "the server sent a record of an alert's size as it read the request, and closed",
-		text.Count(int(s.Retransmits-w.baseline.retransmits), "segment")+" had to be resent").not("packet loss")
+		text.Count(int(s.Retransmits-w.baseline.retransmits), "segment")+" had to be resent").not("packet loss: TCP repairs that")
 }
 
 // roundTime returns the whole seconds that a silence is just over, as a timer's is.
@@ -154,13 +155,18 @@ func (r *request) drewReset() bool {
 	return r.end == reset && (probed || r.sample.Reset.Flags&observe.ACK == 0 && !r.sample.Reset.Options)
 }
 
+// sharedAddresses are those of carrier-grade NAT, which some VPNs use too.
+var sharedAddresses = netip.MustParsePrefix("100.64.0.0/10")
+
+func behindNAT(addr netip.Addr) bool { return addr.IsPrivate() || sharedAddresses.Contains(addr) }
+
 func resetByServer(t *trial) *judgement {
 	w := t.wire
 	if w.end != reset || t.end == notOver && w == t.request {
 		return nil
 	}
 	s, f, k := w.sample, w.finding(observe.TestReset), w.conn
-	if w.drewReset() && k.Local.Addr().IsPrivate() && !k.Peer.Addr().IsPrivate() && !k.Route.Local && f.Fresh.Response == observe.Acknowledged {
+	if w.drewReset() && behindNAT(k.Local.Addr()) && !behindNAT(k.Peer.Addr()) && !k.Route.Local && f.Fresh.Response == observe.Acknowledged {
 		j := likely(verdict.FlowDropped, "the server no longer knows this connection, and resets what is sent on it",
 			fmt.Sprintf("%s is a private address, so a NAT on the way has probably forgotten it or changed its address", k.Local.Addr()))
 		if k.Route.Tunnel {
@@ -174,14 +180,14 @@ func resetByServer(t *trial) *judgement {
 	case k.Route.Local:
 		j.because("the reset came from %s, on this machine", k.Peer)
 	case w.drewReset():
-		j.because("the server has no socket for this connection any more, as after a restart")
+		j.because("the server has no socket for this connection any more, as after a restart, or if a NAT has forgotten it")
 	case s.Reset.TTL == s.In.Last.TTL && s.Reset.Options:
 		j.because("the reset fits the connection: the same TTL (%d), and its timestamp option", s.Reset.TTL)
 	default:
 		j.because("the reset arrived with TTL %d, and the server's packets with %d", s.Reset.TTL, s.In.Last.TTL)
 	}
 	if f.FreshHop.Response == observe.Acknowledged {
-		j.because("probes draw a reset only from the server's own distance (hop %d)", f.FreshHop.Limit).not("a firewall on the way")
+		j.because("probes draw a reset only from the server's own distance (hop %d)", f.FreshHop.Limit).not("a firewall: its resets would come from nearer")
 		if !t.behindBox() && !w.drewReset() {
 			j.certainty = verdict.Proven
 		}

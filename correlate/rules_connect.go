@@ -82,7 +82,7 @@ func (t *trial) connectRefused(fresh observe.Echo, f *observe.Finding) *judgemen
 	if !nearer && !known {
 		j := likely(verdict.Refused, fmt.Sprintf("%s answers a connect with a reset", k.Peer))
 		if len(f.Hops) > 0 {
-			j.because("the reset comes from beyond the last router").not("a firewall on the way")
+			j.because("the reset comes from beyond the last router").not("a firewall: its resets would come from nearer")
 		}
 		return j
 	}
@@ -113,7 +113,7 @@ func helloDies(t *trial) *judgement {
 	if j.verdict == verdict.HelloBlocked && w.end == hungUp {
 		j.atMostLikely() // a server that does not know the name closes too
 	}
-	return j.not("the path as a whole, and the server")
+	return j.not("the path and the server: another hello gets through")
 }
 
 func certificateRejected(t *trial) *judgement {

@@ -185,7 +185,7 @@ func clientImpatient(t *trial) *judgement {
 		j.because("the server was still sending pings")
 	}
 	if _, alive := t.wire.alive(); alive {
-		j.because("the server still acknowledged probes").not("the network")
+		j.because("the server still acknowledged probes").not("the network: packets pass both ways")
 	}
 	return j
 }

@@ -35,13 +35,24 @@ func lastHop(hops []observe.Echo) string {
 	return ""
 }
 
+// lostProbes counts those since the last that was answered.
+func (r *request) lostProbes() (n int) {
+	for _, e := range slices.Backward(r.echoes) {
+		if e.Response == observe.Acknowledged {
+			break
+		}
+		n++
+	}
+	return max(n, len(r.finding(observe.TestSilence).Probes))
+}
+
 func connectionDead(t *trial) *judgement {
 	w := t.wire
 	f := w.finding(observe.TestSilence)
 	if w.healed && !t.failing() {
 		return likely(verdict.FlowDropped, "the server had sent data that did not arrive", "it came after a probe, as it does when a NAT has forgotten a connection").always()
 	}
-	lost := text.Count(len(f.Probes), "probe") + " on the connection got no reply"
+	lost := text.Count(w.lostProbes(), "probe") + " on the connection got no reply"
 	switch {
 	case w.dead():
 	case f.Fresh.Response != "" && w.sample.Timeouts >= 3:
@@ -92,7 +103,7 @@ func (t *trial) flowDropped(f *observe.Finding, lost string) *judgement {
 		}
 		return unknown("Run `streamwatch check --idle` to test the path.", lost, works, "probes get no reply on the new one either, so something filters them")
 	}
-	j := proven(verdict.FlowDropped, lost, works).not("the path as a whole", "the server: it would answer or reset a probe")
+	j := proven(verdict.FlowDropped, lost, works).not("the path as a whole: a new connection works", "the server: it would answer or reset a probe")
 	if w.dead() {
 		j.not("a short outage: one more probe was lost after the new connection worked")
 	}
@@ -109,7 +120,7 @@ func (t *trial) pathDown(f *observe.Finding, evidence ...string) *judgement {
 	if route.Tunnel && !beyond && f.Fresh.Response != observe.Unreachable {
 		return likely(verdict.TunnelDown, evidence...).because("the route goes through the tunnel %s, and nothing answers through it", route.Device)
 	}
-	j := proven(verdict.PathDown, evidence...).not("a fault of this connection alone")
+	j := proven(verdict.PathDown, evidence...).not("a fault of this connection alone: a new one fails too")
 	if t.wire.stage() == connecting || !beyond {
 		j.because("%s", lastHop(f.Hops))
 	}

@@ -106,7 +106,8 @@ func answerBuffered(t *trial) *judgement {
 func replyRejected(t *trial) *judgement {
 	trouble := t.outcome().Trouble
 	_, bytes := t.answer()
-	lingered := t.end == left && t.silence() > 2*leastBackoff && t.reading() != ended && (!t.short() || t.overdue())
+	gone := t.end == left || t.end == vanished || t.reading() == midStream || t.reading() == cancelled
+	lingered := gone && t.silence() > 2*leastBackoff && t.reading() != ended && (!t.short() || t.overdue() || t.reading() == midStream)
 	if !t.gaveUp() || bytes == 0 || lingered || t.end == timedOut || t.end == destroyed || trouble == observe.TroubleTimeout || t.end == vanished && !t.short() {
 		return nil
 	}
@@ -116,7 +117,7 @@ func replyRejected(t *trial) *judgement {
 	afterErrors := t.previous != nil && t.previous.incident != nil && t.previous.incident.Verdict() == verdict.ErrorStatus
 	switch {
 	case trouble == observe.TroubleErrorEvent:
-		return proven(verdict.ErrorStatus, "the server sent an error event inside its answer").not("the network")
+		return proven(verdict.ErrorStatus, "the server sent an error event inside its answer").not("the network: packets pass both ways")
 	case trouble == observe.TroubleMalformed, fellBack && !afterErrors, brokeOff && !t.conn.Provider:
 		came := fmt.Sprintf("%s of reply arrived in good order", text.Bytes(bytes))
 		rejected := "the client at once sent the request again without streaming"
@@ -124,14 +125,14 @@ func replyRejected(t *trial) *judgement {
 			rejected = "the client found it empty or malformed, and did not read on"
 		}
 		if t.conn.Provider && !t.behindBox() {
-			return likely(verdict.ClosedEarly, came, rejected, "nothing between here and the provider can read the stream").not("the network")
+			return likely(verdict.ClosedEarly, came, rejected, "nothing between here and the provider can read the stream").not("the network: packets pass both ways")
 		}
-		return likely(verdict.StreamDamaged, came, rejected).not("the network")
+		return likely(verdict.StreamDamaged, came, rejected).not("the network: packets pass both ways")
 	case t.short():
 		return likely(verdict.ErrorStatus, fmt.Sprintf("the server answered with only %s, and the client did not accept that", text.Bytes(bytes))).
 			not("the network: the request arrived, and so did the reply")
 	}
-	return likely(verdict.ErrorStatus, fmt.Sprintf("%s of reply arrived in good order, and the client did not accept it: probably an error event", text.Bytes(bytes))).not("the network")
+	return likely(verdict.ErrorStatus, fmt.Sprintf("%s of reply arrived in good order, and the client did not accept it: probably an error event", text.Bytes(bytes))).not("the network: packets pass both ways")
 }
 
 func unexplained(t *trial) *judgement {

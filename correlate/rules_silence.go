@@ -20,7 +20,7 @@ func connectionSilent(t *trial) *judgement {
 	if t.end != notOver {
 		silence = min(silence, t.silence())
 	}
-	if t.stage() == connecting || t.reading() == ended || !t.lasted(silence, t.c.StallAfter) || t.end == reused {
+	if t.stage() == connecting || t.reading() == ended || !t.lasted(silence, t.c.StallAfter) || t.end == reused && (t.resend == nil || t.reading() == ambiguous) {
 		return nil
 	}
 	f := w.finding(observe.TestSilence)
@@ -35,7 +35,7 @@ func connectionSilent(t *trial) *judgement {
 	case t.pingsSwallowed():
 		return t.swallowed()
 	case t.pings > 0 && !overdue && !quit:
-		return likely(verdict.Thinking, fmt.Sprintf("the server has sent %s, which it does while a model thinks", text.Count(t.pings, "ping"))).not("a dead path")
+		return likely(verdict.Thinking, fmt.Sprintf("the server has sent %s, which it does while a model thinks", text.Count(t.pings, "ping"))).not("a dead path: the pings arrive")
 	case t.mayBeBackingOff(silence):
 		return unknown("Wait: the client resends within a minute if it was an error.", "a short reply came: an error that asks the client to wait, or the headers of an answer that has stalled")
 	case t.behindBox():
@@ -51,7 +51,7 @@ func connectionSilent(t *trial) *judgement {
 		if f.Fresh.Response == observe.Acknowledged {
 			j.not("the path as a whole: a new connection works")
 		}
-		return j.not("a reset or a close", "the client: it has read all that came")
+		return j.not("a reset or a close: none came", "the client: it has read all that came")
 	}
 
 	j := likely(verdict.Thinking)
@@ -91,11 +91,11 @@ func (t *trial) lasted(silence, length time.Duration) bool {
 // interactive client writes nothing down until it resends.
 func (t *trial) mayBeBackingOff(silence time.Duration) bool {
 	p := t.conn.process
-	return p.journal && !p.Headless && t.end == notOver && t.short() && t.reading() == ambiguous && silence < maxHint
+	return t.journaled() && !p.Headless && t.end == notOver && t.short() && t.reading() == ambiguous && silence < maxHint
 }
 
 func (t *trial) silentBehindBox() *judgement {
-	j := unknown("Run streamwatch on the proxy's machine, or try once without the proxy.").not("the network as far as that box", "the client: it has read all that came")
+	j := unknown("Run streamwatch on the proxy's machine, or try once without the proxy.").not("the network as far as that box: it has all of the request", "the client: it has read all that came")
 	switch c := t.finding(observe.TestCertificate).Certificate; {
 	case t.wire.conn.shared:
 		j.because("that connection carries other streams too, so it says nothing about this one").do("Look at the proxy's own log, or try once without it.")
@@ -152,7 +152,7 @@ func (t *trial) conversationStuck() *judgement {
 		return nil
 	}
 	return likely(verdict.StuckConversation, fmt.Sprintf("this request has timed out %d times in a row, on live connections", timeouts),
-		fmt.Sprintf("meanwhile %s answered %s of other conversations", t.conn.name(), text.Count(others, "request"))).not("the network", "the endpoint as a whole")
+		fmt.Sprintf("meanwhile %s answered %s of other conversations", t.conn.name(), text.Count(others, "request"))).not("the network: it cannot tell conversations apart", "the endpoint as a whole: it answers others")
 }
 
 func (r *request) conversation() string {

@@ -105,6 +105,9 @@ func (r *request) superseded() bool {
 }
 
 func sameSize(a, b *request, slack int64) bool {
+	if a.sample.Blind || b.sample.Blind {
+		slack += maxChatter // the hello may be counted in
+	}
 	if a.conn.http2 || b.conn.http2 {
 		slack += 250 // the preface, and headers that are compressed the second time
 	}
@@ -114,7 +117,7 @@ func sameSize(a, b *request, slack int64) bool {
 // place looks on the wire for the attempt that a request repeats, once its size is known.
 func (c *Correlator) place(r *request) {
 	p, x := r.conn.process, &r.sample.Exchange
-	if r.placed || p.journal || r.previous != nil {
+	if r.placed || r.journaled() || r.previous != nil {
 		return
 	}
 	if r.end == notOver && r.incident == nil && (r.stage() != exchanging || x.Up == 0 || !r.uploaded() || x.First.IsZero() && r.silence() < leastBackoff) {
@@ -144,14 +147,17 @@ func (c *Correlator) place(r *request) {
 // repeats says whether r can be another attempt of an earlier request.
 func (c *Correlator) repeats(r, before *request) (sure, possible bool) {
 	over := before.endedAt
-	if before.end == notOver || before.end == reused {
-		over = latest(before.progress(), before.sample.Exchange.Control)
+	if before.end == notOver || before.end == reused || before.end == abandoned {
+		over = before.progress()
 	}
 	whole := func(r *request) bool {
 		return r.stage() == exchanging && r.uploaded() && !r.sample.Exchange.Start.IsZero()
 	}
 	delay := r.start.Sub(over)
 	fits := sameSize(before, r, 64) || !whole(before) && before.up() <= r.up() || !whole(r) && r.up() <= before.up()
+	if before.outcome().Result == observe.Retrying && r.start.After(before.attempt.Ended) && (r.up() >= before.up()-maxChatter || !whole(r)) {
+		return true, true // Codex adds what it had of the answer, so the size can grow
+	}
 	if delay < -leastBackoff/4 || delay > resendWindow || !fits || before.partial {
 		return false, false
 	}
@@ -209,7 +215,7 @@ func (c *Correlator) confirm(r *request) {
 
 func sameEnd(a, b *request) bool {
 	x, y := a.tail(), b.tail()
-	return len(x) > 0 && len(y) > 0 && max(x[0], y[0])-min(x[0], y[0]) <= 8
+	return len(x) > 0 && len(y) > 0 && !a.sample.Blind && max(x[0], y[0])-min(x[0], y[0]) <= 8
 }
 
 // backsOff is true of a third short reply like the two before it, after a delay that has grown.
@@ -246,7 +252,11 @@ func (c *Correlator) link(before, r *request) {
 		c.link(first, before)
 	}
 	r.previous, r.suspect, r.number = before, nil, before.number+1
-	c.resent(before, &resend{at: r.start, number: r.number, source: inferred, fallback: r.fellBack})
+	source := inferred
+	if before.outcome().Result == observe.Retrying {
+		source = before.attempt.Source
+	}
+	c.resent(before, &resend{at: r.start, number: r.number, source: source, fallback: r.fellBack})
 }
 
 // status is the HTTP status of the reply, where the client or the wire gives it.

@@ -59,7 +59,7 @@ func (c *Correlator) updateLive(r *request) {
 	if silent && expects != nothing || unread || r.incident != nil || r.status() >= 300 || r.lumps > 1 {
 		c.judge(r)
 	}
-	if expects == something || unread || !silent && (expects == maybe || r.awaitsFiles(c) || r.stage() != exchanging) {
+	if expects == something || unread || r.awaitsFiles() || !silent && (expects == maybe || r.stage() != exchanging) {
 		c.wake(r, c.now.Add(c.sampleEvery()))
 		if !silent {
 			c.wake(r, latest(quiet, c.now.Add(time.Millisecond)))
@@ -78,8 +78,8 @@ func (c *Correlator) updateLive(r *request) {
 }
 
 // awaitsFiles says that the client's files may yet tell of the request.
-func (r *request) awaitsFiles(c *Correlator) bool {
-	return r.conn.process.Client != "" && r.attempt == nil && c.now.Before(r.start.Add(filesLag))
+func (r *request) awaitsFiles() bool {
+	return r.conn.process.Client != "" && r.attempt == nil && r.conn.sampled.Before(r.start.Add(filesLag))
 }
 
 func (c *Correlator) updateOver(r *request) {
@@ -109,8 +109,8 @@ func (c *Correlator) releaseAfter(r *request) {
 
 // suspicious says that the end of a request is worth a test.
 func (c *Correlator) suspicious(r *request) bool {
-	switch p := r.conn.process; {
-	case r.partial || r.lookup != nil || r.superseded() || p.journal && r.attempt == nil:
+	switch {
+	case r.partial || r.lookup != nil || r.superseded() || r.journaled() && r.attempt == nil:
 		return false
 	case r.gaveUp() || r.status() >= 500 || r.rejectedCertificate() || r.broke() && r.expects() != nothing:
 		return !r.repeatsPreliminary()
@@ -129,9 +129,9 @@ func (c *Correlator) settleWhenDue(r *request) {
 		due = r.resend.at.Add(resendWindow)
 	case outcome.Result == observe.Failed || outcome.Result == observe.Cancelled:
 		due = c.now
-	case outcome.Result == observe.Answered, p.journal && r.attempt == nil:
+	case outcome.Result == observe.Answered, r.journaled() && r.attempt == nil:
 		due = latest(r.told, r.endedAt).Add(filesLag)
-	case !p.journal && !r.short() && !r.broke() && r.reading() == ended:
+	case !r.journaled() && !r.short() && !r.broke() && r.reading() == ended:
 		due = latest(r.endedAt, r.progress()).Add(time.Second) // only a fallback would follow
 	}
 	if c.reached(r, due) {
@@ -160,17 +160,17 @@ func (c *Correlator) accountable(r *request, j *judgement) bool {
 		return false
 	case r.gaveUp() || r.incident != nil:
 		return true
-	case p.journal && r.attempt == nil:
-		if r.awaitsFiles(c) && !c.ending {
+	case r.journaled() && r.attempt == nil:
+		if !c.ending {
 			c.holdBack(r, r.start.Add(filesLag))
 		}
 		return false
-	case p.journal && !r.attempt.answered.IsZero():
+	case r.journaled() && !r.attempt.answered.IsZero():
 		// The client keeps what came of a broken answer, and calls that answered.
 		return r.broke() && r.expects() == something && r.endedAt.Before(r.attempt.answered) || j.despiteAnswer
-	case p.Client != "" && !p.journal && !c.ending && c.holdBack(r, r.start.Add(filesLag)):
+	case p.Client != "" && !r.journaled() && !c.ending && c.holdBack(r, r.start.Add(filesLag)):
 		return false
-	case p.Client == retrycore.ClaudeCode && !p.journal && r.stage() == exchanging && r.up() < leastPrompt && !r.conn.Adopted:
+	case p.Client == retrycore.ClaudeCode && !r.journaled() && r.stage() == exchanging && r.up() < leastPrompt && !r.conn.Adopted:
 		return false
 	case r.head != nil && !r.head.Post && r.reading() == ended:
 		return false

@@ -49,6 +49,8 @@ type Attempt struct {
 	PID int `json:"pid"`
 	// Sent is the client's timestamp. The observation may come seconds later.
 	Sent time.Time `json:"sent"`
+	// Ended is when an estimated attempt ended. Sent is then only a lower bound.
+	Ended time.Time `json:"ended,omitzero"`
 	// Estimated marks an attempt that is known only from its outcome. A client
 	// that gives these may have others in flight that it has not told of.
 	Estimated bool   `json:"estimated,omitempty"`

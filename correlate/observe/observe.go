@@ -8,7 +8,7 @@ import "time"
 // fields is set; with none, it only says that time has passed.
 //
 // Times run on a clock that starts at the wall clock's reading and is never
-// stepped. Only Attempt.Sent is of the wall clock itself.
+// stepped. Only the times within an Attempt are of the wall clock itself.
 type Observation struct {
 	Time     time.Time `json:"time"`
 	Process  *Process  `json:"process,omitempty"`

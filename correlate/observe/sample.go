@@ -65,6 +65,10 @@ type Sample struct {
 	Drops uint32 `json:"drops,omitempty"`
 	// Lost counts the connection's events that user space missed.
 	Lost uint32 `json:"lost,omitempty"`
+	// PastSegments counts the data segments that came before it was adopted, and
+	// PastLast is the length of the last segment, or 0 if that was an acknowledgement.
+	PastSegments uint32 `json:"past_segments,omitempty"`
+	PastLast     uint32 `json:"past_last,omitempty"`
 	// Blind says that the latest records' sizes are not known.
 	Blind bool `json:"blind,omitempty"`
 }
