@@ -137,15 +137,22 @@ func dropFlow(h *lab.Host) api.Fault {
 
 // outage is a fault whose rules last until the client has given the connection up.
 func (w *World) outage(h *lab.Host, hook string, rules ...string) api.Fault {
+	return api.Then(filter(h, hook, rules...), w.onceGivenUp(h.Unfilter))
+}
+
+// onceGivenUp calls mend later, when the client has closed the connection.
+func (w *World) onceGivenUp(mend func()) api.Fault {
 	return func(x *api.Exchange) {
-		filter(h, hook, rules...)(x)
 		open := func(s *netlink.Socket) bool {
 			return s.ID.SourcePort == x.Request.Remote.Port() && s.State == netlink.TCP_ESTABLISHED
 		}
 		w.After(0, func() {
-			for slices.ContainsFunc(w.Client.Sockets(), open) && w.sleep(100*time.Millisecond) {
+			for slices.ContainsFunc(w.Client.Sockets(), open) {
+				if !w.sleep(100 * time.Millisecond) {
+					return
+				}
 			}
-			h.Unfilter()
+			mend()
 		})
 	}
 }
