@@ -14,7 +14,10 @@ static __always_inline u32 own_view_of(struct task_struct *task)
 	u32 level = BPF_CORE_READ(pid, level);
 	void *numbers = __builtin_preserve_access_index(&pid->numbers);
 
-	for (u32 i = 0; i < MAX_PID_LEVELS && i <= level; i++) {
+	for (u32 i = 0; i < MAX_PID_LEVELS; i++) {
+		barrier_var(level); // or the two bounds become one that Linux 6.1 cannot follow
+		if (i > level)
+			break;
 		struct upid *upid = numbers + i * bpf_core_type_size(struct upid);
 		if (BPF_CORE_READ(upid, ns, ns.inum) == own_pid_namespace)
 			return BPF_CORE_READ(upid, nr);
