@@ -8,14 +8,16 @@ PACKAGE_VERSION = $(or \
 	$(shell echo '$(VERSION)' | sed -nE '/^v[0-9]/ {s/^v//; s/^([0-9.]+)-(rc|alpha|beta)/\1~\2/; s/-/+/; s/-/./g; p}'), \
 	0.0.0+$(or $(shell git rev-list --count HEAD 2>/dev/null),0)$(if $(VERSION),.$(subst -,.,$(VERSION))))
 
-.PHONY: dist dashboards bench-ops systemd-test
-dist: $(ARCHES:%=dist-%)
+.PHONY: dist dist-clean dist-test dashboards bench-commands
+dist: $(ARCHES:%=dist-linux-%)
 	cd $(DIST) && sha256sum *.deb *.rpm *.tar.gz >SHA256SUMS
 
+dist-clean:
+	rm -rf $(DIST)/streamwatch_* $(DIST)/streamwatch-*.rpm
+
 # The tarball is laid out for /usr/local.
-dist-%: TREE = $(DIST)/streamwatch_$(PACKAGE_VERSION)_linux_$*
-dist-%: build
-	rm -rf $(TREE)
+dist-linux-%: TREE = $(DIST)/streamwatch_$(PACKAGE_VERSION)_linux_$*
+dist-linux-%: build dist-clean
 	install -d $(addprefix $(TREE)/share/,man/man1 bash-completion/completions zsh/site-functions fish/vendor_completions.d) $(TREE)/lib/systemd/system
 	GOOS=linux GOARCH=$* $(GO_BUILD) -o $(TREE)/bin/streamwatch ./cmd/streamwatch
 	bin/streamwatch manual man | gzip -9n >$(TREE)/share/man/man1/streamwatch.1.gz
@@ -33,6 +35,14 @@ dist-%: build
 		ARCH=$* TREE=$(TREE) PACKAGE_VERSION=$(PACKAGE_VERSION) $(NFPM) package -f packaging/nfpm.yaml -p $$format -t $(DIST) || exit; \
 	done
 	rm -rf $(TREE)
+
+# Installs the packages, one of them in qemu. Needs root, and rpm beside what `make test` installs.
+dist-test: dist
+	DIST=$(abspath $(DIST)) go test -tags dist -count=1 -timeout 30m -run 'Packages|GoInstall|Systemd' ./internal/e2e
+
+bench: bench-commands
+bench-commands:
+	go test -run '^$$' -bench . -benchtime 20x ./internal/e2e
 
 dashboards:
 	go generate ./dashboards/gen

@@ -1,0 +1,168 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"streamwatch/correlate/verdict"
+	"streamwatch/internal/cgroup"
+	"streamwatch/internal/lab"
+)
+
+func shell(script string) []string { return []string{"sh", "-c", script} }
+
+func leftCgroups(h *lab.Host) []string {
+	left, _ := filepath.Glob(filepath.Join(h.Cgroup, cgroup.Prefix+"*"))
+	return left
+}
+
+func TestRunPassesOnTheStatus(t *testing.T) {
+	l := newLab(t)
+	script := l.File("script", "exit 5\n")
+	l.Check(os.Chmod(script, 0o755))
+	for want, command := range map[int][]string{
+		0: {"true"}, 7: shell("exit 7"), 5: {script}, 143: shell("kill $$"), 126: {l.CA.File}, 127: {"no-such-command"},
+	} {
+		cmd := l.Client.Command(run(t, command)...)
+		if out, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != want {
+			t.Errorf("%v: %v, want %d\n%s", command, cmd.ProcessState, want, out)
+		}
+	}
+}
+
+func TestRunLeavesTheCommandAsItIs(t *testing.T) {
+	l := newLab(t)
+	probe := shell(`cat; env | sort; umask; ulimit -n; grep SigIgn /proc/self/status; ls /proc/self/fd; echo "$0" "$@"`)
+	probe = append(probe, "--json", "--", "a b")
+	var outputs []string
+	for _, argv := range [][]string{probe, run(t, probe)} {
+		cmd := l.Client.Command(slices.Concat(shell(`ulimit -Sn 512; exec nohup "$@" 7</dev/null`), []string{"sh"}, argv)...)
+		cmd.Stdin = strings.NewReader("typed\n")
+		out, err := cmd.Output()
+		l.Check(err)
+		outputs = append(outputs, string(out))
+	}
+	if outputs[0] != outputs[1] {
+		t.Errorf("alone:\n%s\nunder run:\n%s", outputs[0], outputs[1])
+	}
+}
+
+func TestRunRelaysSignalsAndSparesWhatOutlivesIt(t *testing.T) {
+	l := newLab(t)
+	cmd := l.Client.Command(run(t, shell(`trap 'exit 9' TERM; sleep 600 >/dev/null 2>&1 & echo $! >pid; echo ready; wait`))...)
+	out := cmd.Background()
+	lab.Await(t, "the command", func() bool { return strings.Contains(out.String(), "ready") })
+	l.Check(cmd.Process.Signal(syscall.SIGTERM))
+	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 9 || len(leftCgroups(l.Client)) > 0 {
+		t.Errorf("%v, and left %v\n%s", cmd.ProcessState, leftCgroups(l.Client), out)
+	}
+	contains(t, succeed(t, l.Client.Command(shell(`cat /proc/$(cat pid)/cgroup`)...)), "0::/\n")
+}
+
+func TestRunFindsCgroup2WhereverItIs(t *testing.T) {
+	for name, c := range map[string]struct{ before, parent string }{
+		"ip netns exec":    {`ip netns attach lab $$; exec ip netns exec lab "$@"`, "/"},
+		"not mounted":      {`umount -l /sys/fs/cgroup; exec "$@"`, "/"},
+		"beneath caller's": {`cd /sys/fs/cgroup; mkdir 'a b'; echo $$ >'a b/cgroup.procs'; exec "$@"`, "/a b/"},
+		"cgroup namespace": {`cd /sys/fs/cgroup; mkdir a; echo $$ >a/cgroup.procs; exec unshare --cgroup "$@"`, "/"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLab(t)
+			l.API(reset)
+			client := slices.Concat(shell(`cat /proc/self/cgroup; exec "$@" >/dev/null`), []string{"sh"}, lab.Go(l, lab.Call{Retries: 1}))
+			out := succeed(t, l.Client.Command(slices.Concat(shell("set -e; "+c.before), []string{"sh"}, run(t, client, "--json", "-"))...))
+			contains(t, out, "0::"+c.parent+cgroup.Prefix)
+			only(t, out, verdict.Reset)
+		})
+	}
+}
+
+func TestJobControl(t *testing.T) {
+	for name, prefix := range map[string]string{"helper": "", "sudo": "sudo "} {
+		t.Run(name, func(t *testing.T) {
+			l := newLab(t)
+			l.Client.Cover("/etc/sudoers", "Defaults !fqdn, use_pty\nlab ALL=(ALL) NOPASSWD: ALL\n")
+			// Like Claude Code, it can also stop itself alone.
+			script := l.File("script", `echo ready; while read line; do [ $line = stop ] && kill -STOP $$; echo "<$line>"; done`)
+			term := l.Client.Command("bash", "--norc").With("PS1=$ ").AsUser().Terminal()
+			stopped := func(n int) {
+				lab.Await(t, "a stop", func() bool { return strings.Count(term.Screen(), "Stopped") == n })
+			}
+			term.Type(prefix + strings.Join(run(t, []string{"sh", script}), " "))
+			term.Await("ready")
+			term.Keys("C-z")
+			stopped(1)
+			term.Type("fg")
+			term.Type("one")
+			term.Await("<one>")
+			term.Type("stop")
+			stopped(2)
+			term.Type("fg")
+			term.Await("<stop>")
+			term.Keys("C-c")
+			term.Await("streamwatch: saw no connection")
+			lab.Await(t, "the prompt", func() bool { return strings.HasSuffix(strings.TrimSpace(term.Screen()), "$") })
+			term.Type("echo status $?")
+			term.Await("status 130")
+		})
+	}
+}
+
+func TestMistakesGiveOneLineAndRunNothing(t *testing.T) {
+	l := newLab(t)
+	for want, flags := range map[string][]string{
+		"did you mean":       {"--pasive"},
+		"missing unit":       {"--stall-after", "5"},
+		"above zero":         {"--stall-after", "0s"},
+		"no PEM certificate": {"--expected-ca", "/etc/hosts"},
+		"no such process":    {"--pid", "4000000"},
+		"bare name":          {"--host", "https://user:secret@example.com"},
+		"--json: open":       {"--json", "/no/such\x1b[2J/dir"},
+		"--metrics-file":     {"--metrics-file", "/no/such/dir"},
+		"the same file":      {"--json", "a", "--record", "./a"},
+		"--label":            {"--label", "party=us"},
+		"would not hold":     {"--cgroup", "/elsewhere"},
+		"drop one of them":   {"--passive", "--cut-dead"},
+	} {
+		out, err := l.Client.Command(run(t, []string{"echo", "ran"}, flags...)...).CombinedOutput()
+		if text := string(out); err == nil || strings.Count(text, "\n") != 1 || !strings.Contains(text, want) || strings.Contains(text, "\x1b") {
+			t.Errorf("%q: got %v, %q; want one line with %q", flags, err, out, want)
+		}
+	}
+	if left := leftCgroups(l.Client); len(left) > 0 {
+		t.Error("left", left)
+	}
+}
+
+func TestJobLeavesMetricsASummaryAndARecording(t *testing.T) {
+	l := newLab(t)
+	l.API(reset)
+	dir := l.Client.Home + "/project/"
+	page := l.File("summary.md", "# Earlier step\n")
+	out := succeed(t, l.Client.Command(run(t, lab.Go(l, lab.Call{Retries: 1}),
+		"--metrics-file", "m.prom", "--summary", page, "--label", "job_name=nightly, arm", "--record", "r", "--json", "e.jsonl")...))
+	contains(t, out, "UPSTREAM reset the connection")
+	contains(t, read(page), "# Earlier step\n", "nightly, arm", "| 2 | 1 | 1 |", "### UPSTREAM reset the connection")
+	contains(t, read(dir+"m.prom"),
+		`streamwatch_incidents_total{cause="reset",endpoint="api.anthropic.com",job_name="nightly, arm",observer="run",party="upstream"} 1`)
+	live := only(t, read(dir+"e.jsonl"), verdict.Reset)
+	if replayed := only(t, succeed(t, l.Client.Command(streamwatch(t, "replay", "r", "--json", "-")...)), verdict.Reset); !slices.Equal(replayed.Evidence, live.Evidence) {
+		t.Errorf("replay gave %q, and the run %q", replayed.Evidence, live.Evidence)
+	}
+}
+
+func TestRunWithTheProxyTellsOneStory(t *testing.T) {
+	l := newLab(t)
+	l.API(forged(l))
+	daemon(t, l.Client)
+	events := l.Client.UserHome + "/e.jsonl"
+	succeed(t, l.Client.Command(run(t, lab.Headless(t, "say hi"), "--proxy", "--json", events)...).AsUser())
+	in := only(t, read(events), verdict.ForgedReset)
+	if stored := only(t, awaitSettled(t, 1, history(t, l.Client)), verdict.ForgedReset); stored.ID != in.ID || strings.Count(read(events), `"type":"retry"`) != 1 {
+		t.Errorf("why has %s, and the run gave\n%s", stored.ID, read(events))
+	}
+}
