@@ -63,11 +63,12 @@ func asHTML(screen string) string {
 		`.c31{color:#ff7b72}.c32{color:#3fb950}.c33{color:#d29922}.c36{color:#39c5cf}</style><pre>`)
 	weight, colour := "", ""
 	for _, token := range regexp.MustCompile(`(?s)\x1b\[([0-9;]*)m|.`).FindAllStringSubmatch(screen, -1) {
-		if token[0] == "\n" {
+		switch {
+		case token[0] == "\n":
 			b.WriteString("\n")
-		} else if token[0][0] != ansi.ESC {
+		case token[0][0] != ansi.ESC:
 			fmt.Fprintf(&b, `<span class="w%s c%s">%s</span>`, weight, colour, html.EscapeString(token[0]))
-		} else {
+		default:
 			for code := range strings.SplitSeq(token[1], ";") {
 				switch code {
 				case "", "0":

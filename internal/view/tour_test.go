@@ -64,7 +64,11 @@ func TestTour(t *testing.T) {
 				term := l.Client.Command(binary, "--stall-after=2s", "--expected-ca", l.CA.File, "--record", recording).With(state, "NO_COLOR=1").Terminal()
 				term.Resize(80, 24)
 				term.Await("Waiting for a program")
-				l.Client.Command(lab.Go(l, lab.Call{Retries: 1})...).Background()
+				client := lab.Go(l, lab.Call{Retries: 1})
+				l.Check(os.Symlink(client[0], l.Dir+"/客户端"))
+				client[0] = l.Dir + "/客户端"
+				l.Client.Command(client...).Background()
+				term.Await("客户端 (pid")
 				term.Await(headline(want))
 				term.Await("Do: ")
 				save(t, string(want.Cause)+".txt", term.Screen())
