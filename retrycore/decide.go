@@ -89,8 +89,12 @@ func (p Policy) Decide(f Failure, h History) Decision {
 		return p.retry(f, h)
 	case f.Quota:
 		return abort("%v: the quota is spent, and no short wait restores it", f)
-	case f.Kind == ErrorStatus && f.Status == http.StatusNotFound && p.NonStreamingOn404 && !f.NonStreaming:
-		return Decision{Action: Fallback, Reason: "status 404: the gateway may have no streaming route"}
+	case notFound(f) && p.NonStreamingOn404 && !f.NonStreaming && h.count(notFound) == 0:
+		d := p.retry(f, h)
+		if d.Action == Retry {
+			d = Decision{Action: Fallback, Delay: f.Hint, Reason: "status 404: the gateway may have no streaming route"}
+		}
+		return d
 	case f.Status >= 400 && f.Status < 500 && !slices.Contains(p.Statuses, f.Status):
 		return abort("%v is a refusal, and the same request would get the same", f)
 	case f.Kind == ErrorStatus || f.Kind == Unreachable || p.Streams == nil:
@@ -98,6 +102,8 @@ func (p Policy) Decide(f Failure, h History) Decision {
 	}
 	return p.react(f, h)
 }
+
+func notFound(f Failure) bool { return f.Kind == ErrorStatus && f.Status == http.StatusNotFound }
 
 // shortestPingWait keeps a fast pinger's hiccup from costing a paid answer.
 const shortestPingWait = 15 * time.Second
