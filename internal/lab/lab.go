@@ -2,8 +2,8 @@
 //
 //	client – router – router – server
 //
-// Every host is a set of anonymous namespaces with documentation addresses and
-// no route out. A lab ends with its test, and with the test's process if that is
+// Every host is a set of anonymous namespaces with documentation or private
+// addresses and no route out. A lab ends with its test, and with the test's process if that is
 // killed. It needs root.
 package lab
 
@@ -39,6 +39,8 @@ type Config struct {
 	Routers int
 	// IPv6 makes names resolve to IPv6 addresses. Hosts always have both families.
 	IPv6 bool
+	// Private gives the client a private IPv4 address, as it has behind a NAT.
+	Private bool
 	// Delay is added in each direction on the link after the first router.
 	Delay time.Duration
 }
@@ -84,7 +86,11 @@ func New(t T, c Config) *Lab {
 	}
 	l.Server, l.Client = l.newHost("server"), l.newHost("client")
 	l.join(l.Server, l.Routers[last], serverSubnet, 0)
-	l.join(l.Client, l.Routers[0], clientSubnet, 0)
+	home := clientSubnet
+	if c.Private {
+		home[0] = netip.MustParsePrefix("192.168.1.0/24")
+	}
+	l.join(l.Client, l.Routers[0], home, 0)
 	return l
 }
 

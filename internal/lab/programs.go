@@ -103,9 +103,21 @@ func Build(t T, pkg string) string {
 	t.Helper()
 	name := filepath.Base(pkg)
 	if path := os.Getenv(strings.ToUpper(name) + "_BIN"); path != "" {
-		return path
+		return published(t, path)
 	}
 	return CrossBuild(t, pkg, "")
+}
+
+// published returns path, or a copy in the cache if the ordinary user cannot get at it.
+func published(t T, path string) string {
+	for p := path; p != filepath.Dir(p); p = filepath.Dir(p) {
+		if info, err := os.Stat(p); err == nil && info.Mode()&0o001 == 0 {
+			return filepath.Join(Cached(t, fmt.Sprintf("bin/%.6x", sha256.Sum256([]byte(path))), func(dir string) error {
+				return Run(exec.Command("install", path, dir))
+			}), filepath.Base(path))
+		}
+	}
+	return path
 }
 
 // CrossBuild builds a program for an architecture; the empty one is this machine's.

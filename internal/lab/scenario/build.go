@@ -22,7 +22,7 @@ var fakeAddress = netip.MustParseAddr("198.18.0.5")
 // build makes the world of a case. Everything in it but the client is running.
 func build(t lab.T, c Case) *World {
 	v := c.Variant
-	config := lab.Config{Routers: v.Routers, IPv6: v.IPv6, Delay: v.Delay}
+	config := lab.Config{Routers: v.Routers, IPv6: v.IPv6, Private: v.NAT, Delay: v.Delay}
 	if c.Tapped {
 		config.Delay = max(v.Delay, time.Millisecond)
 	}
@@ -35,7 +35,9 @@ func build(t lab.T, c Case) *World {
 	w.Call = lab.Call{HTTP2: v.HTTP2, Retries: 1}
 	w.Flags = []string{"--expected-ca", w.CA.File}
 	if !c.RealTime {
-		w.Call.Timeout = patient
+		if w.Call.Timeout = patient; c.harmless() {
+			w.Call.Timeout = time.Minute
+		}
 		w.Flags = append(w.Flags, "--stall-after", Stall.String())
 	}
 	w.Client.Boot()

@@ -30,6 +30,19 @@ var claudeCode = []*Scenario{
 		},
 	},
 	{
+		Name: "claude/compact", Want: verdict.Silent, Variants: whileThinking, Keep: Everything,
+		Make: func(w *World) {
+			w.API.Append(answer())
+			silence(w)
+			interact(w, func(term *lab.Terminal) {
+				term.Await("Hello from the lab")
+				time.Sleep(time.Second)
+				term.Type("/compact")
+				term.Await("Compacted")
+			})
+		},
+	},
+	{
 		Name: "claude/subagent", Want: verdict.Reset, Variants: whileThinking, Keep: Everything,
 		Make: func(w *World) {
 			w.API.Append(api.Step{Blocks: []api.Block{api.Tool("Agent", `{"description":"Greet","prompt":"greet as a subagent","subagent_type":"general-purpose","run_in_background":false}`)}})

@@ -16,7 +16,6 @@ var client = []*Scenario{
 	{
 		Name: "client/not_reading", Want: verdict.NotReading, Mild: true, Variants: midStream, Through: tunnel,
 		Make: func(w *World) {
-			w.Call.Timeout = time.Minute
 			w.breakStep(paced(600, 0), w.Variant.At, api.Call(func() {
 				w.Signal(syscall.SIGSTOP)
 				w.After(3*Stall, func() { w.Signal(syscall.SIGCONT) })
@@ -25,7 +24,7 @@ var client = []*Scenario{
 	},
 	{
 		// The answer flows all the time, and takes twice as long as the client allows.
-		Name: "client/gave_up_early/flowing", Want: verdict.GaveUpEarly, Variants: anyClient, Through: anything, Keep: TheMoment,
+		Name: "client/gave_up_early/flowing", Want: verdict.GaveUpEarly, Variants: anyClient, Through: endToEnd, Keep: TheMoment,
 		Make: func(w *World) {
 			w.Call.Timeout, w.Call.Retries = 3*Stall/2, 2
 			w.API.Rest = paced(12, 50*time.Millisecond)
@@ -62,15 +61,12 @@ func (w *World) vanish(x *api.Exchange) {
 // undecided are the verdicts that blame nobody.
 var undecided = []*Scenario{
 	{
-		Name: "none/thinking", Want: verdict.Thinking, Mild: true, Through: anything, Keep: TheMoment,
+		Name: "none/thinking", Want: verdict.Thinking, Mild: true, Through: endToEnd, Keep: TheMoment,
 		Variants: []Variant{
 			{At: api.MessageStart}, {At: api.MidThinking, Client: Go, HTTP2: true, IPv6: true},
 			{At: api.MidThinking, Client: Node, TLS12: true, Front: Nginx}, {At: api.MidThinking, Client: Claude},
 		},
-		Make: func(w *World) {
-			w.Call.Timeout = time.Minute
-			w.Break(api.Pings(3*Stall/2, 3))
-		},
+		Make: thinking,
 	},
 	{
 		Name: "unknown/passive", Want: verdict.Unknown, Variants: midStream, Through: tunnel,
@@ -81,7 +77,7 @@ var undecided = []*Scenario{
 	},
 	{
 		Name: "unknown/remote-proxy", Want: verdict.Unknown, Make: silence,
-		Variants: []Variant{{Via: RemoteProxy, At: api.MidText}, {Via: RemoteProxy, Client: Go, HTTP2: true, IPv6: true}},
+		Variants: []Variant{{Via: RemoteProxy, At: api.MidText}, {Via: Shadowsocks, At: api.MidText}, {Via: RemoteProxy, Client: Go, HTTP2: true, IPv6: true}},
 	},
 	{
 		Name: "unknown/inspector", Want: verdict.Unknown,
@@ -105,6 +101,8 @@ var undecided = []*Scenario{
 		Make: sharedOuterLeg,
 	},
 }
+
+func thinking(w *World) { w.Break(api.Pings(3*Stall/2, 3)) }
 
 // sharedOuterLeg stalls one of three streams that a local gateway carries on one HTTP/2 connection.
 func sharedOuterLeg(w *World) {

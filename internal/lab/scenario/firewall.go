@@ -50,8 +50,11 @@ var firewall = []*Scenario{
 	},
 	{
 		// The NAT takes the next packet for a new flow and gives it another port, which the server resets.
-		Name: "firewall/flow_dropped/lenient-nat", Want: verdict.FlowDropped, Variants: midStream[:1], Keep: TheNAT,
+		Name: "firewall/flow_dropped/lenient-nat", Want: verdict.FlowDropped, Keep: TheNAT | TheFamily,
+		Variants: []Variant{{NAT: true, At: api.MidText}},
 		Make: func(w *World) {
+			w.Routers[0].Nft("delete table inet nat; delete table inet strict")
+			w.Routers[0].Sysctl("netfilter/nf_conntrack_tcp_loose=1")
 			w.Routers[0].Masquerade("random")
 			w.Break(w.settle, api.Call(w.forgetFlows))
 		},

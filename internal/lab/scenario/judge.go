@@ -17,6 +17,9 @@ const clock = "15:04:05.000"
 // complaint is how each client says that an attempt failed.
 var complaint = regexp.MustCompile(`(?m)^attempt \d+: |^curl: \(|"subtype":"api_retry"|API Error`)
 
+// aborted is how the simple clients say that their own socket was destroyed.
+var aborted = regexp.MustCompile(`(?i)software caused connection abort|ECONNABORTED`)
+
 // resends counts the requests that reached the API again: the same bytes, or without streaming.
 func (w *World) resends() (n int) {
 	seen := map[string]bool{}
@@ -33,7 +36,7 @@ func (w *World) resends() (n int) {
 // have been felt, and a healthy run must have succeeded.
 func (w *World) verify(c Case, run outcome) error {
 	felt := run.err != nil || w.resends() > 0 || complaint.MatchString(run.text+run.stdout)
-	switch harmless := c.Want == nil || c.Mild; {
+	switch harmless := c.harmless(); {
 	case w.planned && w.struckAt().IsZero():
 		return errors.New("the answer did not get as far as its fault")
 	case w.Cancelled:
@@ -130,6 +133,9 @@ func (r *Result) judge(w *World, run outcome, timed bool) {
 		if !strings.Contains(said.String(), name) {
 			r.fault("does not name %q", name)
 		}
+	}
+	if cut := aborted.MatchString(run.text); cut != w.Cut {
+		r.fault("the client's connection was cut: %t, want %t", cut, w.Cut)
 	}
 	r.judgeRetries(w)
 	r.time(run.since, timed)

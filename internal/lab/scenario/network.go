@@ -77,17 +77,7 @@ var network = []*Scenario{
 	},
 	{
 		Name: "network/address_changed", Want: verdict.AddressChanged, Variants: midStream,
-		Make: func(w *World) {
-			w.Break(api.Call(func() {
-				old, bits := w.Client.IP(), 24
-				if w.IPv6 {
-					bits = 64
-				}
-				w.Client.Net("ip", "addr", "del", netip.PrefixFrom(old, bits).String(), "dev", "eth0")
-				w.Client.AddAddr("eth0", netip.PrefixFrom(old.Next(), bits))
-				w.Client.Route(netip.PrefixFrom(old, 0).Masked(), w.nearSide(0))
-			}))
-		},
+		Make: changeAddress,
 	},
 	{
 		Name: "network/captive_portal/certificate", Want: verdict.CaptivePortal, Keep: TheMoment,
@@ -126,6 +116,18 @@ func pathDown(w *World) {
 		w.Names = []string{w.nearSide(w.hop()).String()}
 	}
 	w.Break(w.outage(w.Middle(), "forward", "drop"))
+}
+
+func changeAddress(w *World) {
+	w.Break(api.Call(func() {
+		old, bits := w.Client.IP(), 24
+		if w.IPv6 {
+			bits = 64
+		}
+		w.Client.Net("ip", "addr", "del", netip.PrefixFrom(old, bits).String(), "dev", "eth0")
+		w.Client.AddAddr("eth0", netip.PrefixFrom(old.Next(), bits))
+		w.Client.Route(netip.PrefixFrom(old, 0).Masked(), w.nearSide(0))
+	}))
 }
 
 const smallMTU = 1300

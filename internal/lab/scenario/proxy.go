@@ -173,7 +173,7 @@ func thinkThrice(w *World) {
 // slowRelay streams about 5 kB a second through a relay.
 func slowRelay(w *World, paragraphs int, directives string) {
 	w.Relay()
-	w.Call.Timeout, w.Directives, w.API.Rest = time.Minute, directives, paced(paragraphs, 25*time.Millisecond)
+	w.Directives, w.API.Rest = directives, paced(paragraphs, 25*time.Millisecond)
 }
 
 // copies makes a relay that passes each event of a type n times.

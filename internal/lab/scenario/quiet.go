@@ -71,9 +71,7 @@ var quiet = []*Scenario{
 	},
 	{
 		Name: "quiet/long-tool", Variants: onlyClaude, Through: []Via{VPN, Connect},
-		Make: func(w *World) {
-			w.API.Append(api.Step{MergeEnd: true, Blocks: []api.Block{api.Thinking("Build it."), api.Bash("echo building; sleep 6")}})
-		},
+		Make: longTool,
 	},
 	{
 		Name: "quiet/permission-prompt", Variants: onlyClaude, Keep: Everything,
@@ -90,7 +88,7 @@ var quiet = []*Scenario{
 	{
 		Name: "quiet/slow-upload", Variants: anyClient, Keep: TheMoment | TheLoss,
 		Make: func(w *World) {
-			w.Call.Size, w.Call.Timeout = 700_000, time.Minute
+			w.Call.Size = 700_000
 			w.Routers[0].Net("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "1mbit", "burst", "16k", "limit", "2m")
 		},
 	},
@@ -177,6 +175,10 @@ var quiet = []*Scenario{
 			w.Command = together(w.clientCommand(w.Call), fetch)
 		},
 	},
+}
+
+func longTool(w *World) {
+	w.API.Append(api.Step{MergeEnd: true, Blocks: []api.Block{api.Thinking("Build it."), api.Bash("echo building; sleep 6")}})
 }
 
 func loseOne(w *World, chosen func(*tun.Segment) bool) {

@@ -141,6 +141,10 @@ func (w *World) play(binary, files string) outcome {
 		argv = slices.Concat([]string{binary, "run", "--json", events}, flags, []string{"--"}, argv)
 	}
 	cmd := w.Client.Command(argv...).With(w.Env...)
+	if w.AsUser {
+		w.Check(os.Chown(files, lab.UserID, lab.UserID))
+		cmd.AsUser()
+	}
 	if w.Drive != nil {
 		term := cmd.Terminal()
 		w.Drive(term)

@@ -52,7 +52,7 @@ func (c Case) String() string { return c.Name + "/" + c.Variant.String() }
 
 // All returns every scenario.
 func All() []*Scenario {
-	return slices.Concat(upstream, firewall, network, vpn, proxy, client, undecided, decoys, quiet, claudeCode, watching)
+	return slices.Concat(upstream, firewall, network, vpn, proxy, client, undecided, decoys, quiet, claudeCode, watching, cutting, users)
 }
 
 // Cases returns the listed variants of every scenario whose full name matches.
@@ -66,6 +66,8 @@ func Cases(match *regexp.Regexp) (cases []Case) {
 	}
 	return cases
 }
+
+func (s *Scenario) harmless() bool { return s.Want == nil || s.Mild }
 
 func (s *Scenario) variants() []Variant {
 	if len(s.Variants) == 0 {

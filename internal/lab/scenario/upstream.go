@@ -13,16 +13,16 @@ import (
 
 var upstream = []*Scenario{
 	{
-		Name: "upstream/silent", Want: verdict.Silent, Through: anything,
+		Name: "upstream/silent", Want: verdict.Silent, Through: endToEnd,
 		Variants: append([]Variant{{At: api.MidText, Front: Nginx, HTTP2: true}, {Front: Nginx}}, anyStream...),
 		Make:     silence,
 	},
 	{
-		Name: "upstream/reset", Want: verdict.Reset, Variants: anyStream, Through: anything,
+		Name: "upstream/reset", Want: verdict.Reset, Variants: anyStream, Through: endToEnd,
 		Make: func(w *World) { w.Break(w.settle, api.Reset) },
 	},
 	{
-		Name: "upstream/closed_early/fin", Want: verdict.ClosedEarly, Variants: anyStream, Through: anything,
+		Name: "upstream/closed_early/fin", Want: verdict.ClosedEarly, Variants: anyStream, Through: endToEnd,
 		Make: func(w *World) { w.Break(w.settle, api.FIN) },
 	},
 	{
@@ -43,16 +43,16 @@ var upstream = []*Scenario{
 		},
 	},
 	{
-		Name: "upstream/error_status/429", Want: verdict.ErrorStatus, Variants: anyClient, Through: anything, Keep: TheMoment,
+		Name: "upstream/error_status/429", Want: verdict.ErrorStatus, Variants: anyClient, Through: endToEnd, Keep: TheMoment,
 		Make: func(w *World) { w.API.Append(api.Status(http.StatusTooManyRequests, "Retry-After", "1")) },
 	},
 	{
-		Name: "upstream/error_status/502", Want: verdict.ErrorStatus, Through: anything, Keep: TheMoment,
+		Name: "upstream/error_status/502", Want: verdict.ErrorStatus, Through: endToEnd, Keep: TheMoment,
 		Variants: []Variant{{Front: Nginx, Client: Node, TLS12: true}},
 		Make:     func(w *World) { w.Break(api.Reset) },
 	},
 	{
-		Name: "upstream/error_status/529", Want: verdict.ErrorStatus, Through: anything, Keep: TheMoment,
+		Name: "upstream/error_status/529", Want: verdict.ErrorStatus, Through: endToEnd, Keep: TheMoment,
 		Variants: []Variant{{Client: Node, HTTP2: true}, {Client: Claude}},
 		Make: func(w *World) {
 			w.Call.Retries = 2
@@ -60,7 +60,7 @@ var upstream = []*Scenario{
 		},
 	},
 	{
-		Name: "upstream/error_status/event", Want: verdict.ErrorStatus, Through: anything, Keep: TheClient | TheMoment,
+		Name: "upstream/error_status/event", Want: verdict.ErrorStatus, Through: endToEnd, Keep: TheClient | TheMoment,
 		Variants: []Variant{{At: api.MessageStart, Client: Go}, {At: api.MidThinking, Client: Claude}},
 		Make:     func(w *World) { w.Break(api.ErrorEvent) },
 	},

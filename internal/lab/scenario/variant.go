@@ -117,6 +117,8 @@ var (
 	anyClient  = []Variant{{}, {Client: Go, HTTP2: true, IPv6: true}}
 	onlyClaude = []Variant{{Client: Claude}}
 
-	tunnel   = []Via{VPN}
-	anything = []Via{VPN, VPN, Connect, SOCKS, Shadowsocks, TUN, Gateway}
+	tunnel = []Via{VPN}
+	// endToEnd leave a TCP connection from the client's host to the server itself.
+	endToEnd = []Via{VPN, VPN, Connect, SOCKS, TUN, Gateway}
+	anything = append([]Via{Shadowsocks, TUNTunnel, RemoteProxy}, endToEnd...)
 )

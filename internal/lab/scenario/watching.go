@@ -40,7 +40,10 @@ var watching = []*Scenario{
 func startedLate(name string, want *verdict.Verdict, fault func(*World), realTime bool) *Scenario {
 	return &Scenario{
 		Name: "watch/started-late/" + name, Want: want, RealTime: realTime, Long: realTime, Within: 5 * time.Second, Keep: Everything,
-		Variants: []Variant{{Client: Claude, At: api.MidThinking}, {At: api.MidText}},
+		Variants: []Variant{
+			{Client: Claude, At: api.MidThinking}, {At: api.MidText},
+			{Client: Go, HTTP2: true, IPv6: true, At: api.MidText}, {Client: Node, TLS12: true, At: api.MidText},
+		},
 		Make: func(w *World) {
 			if w.Call.Timeout, w.Late = 0, overdue; realTime {
 				w.Late = 50 * time.Second

@@ -54,6 +54,10 @@ type World struct {
 	// Names must appear in the verdict's evidence or advice, and Retries is how many must be reported.
 	Names   []string
 	Retries int
+	// Cut says that streamwatch must destroy the client's socket. Otherwise it must not.
+	Cut bool
+	// AsUser has the ordinary user start the command.
+	AsUser bool
 	// Cancelled says that the user ends the client, so that its failure is no fault.
 	Cancelled bool
 
