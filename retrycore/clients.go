@@ -42,7 +42,7 @@ func claudeCode(s Setup, env *settings) Client {
 	whole := pick(env.read[len(env.read)-1].Set, timeout, 5*time.Minute)
 	idle := env.duration(Variable{Name: "CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS", Default: pick[int64](s.Relay, 5*minute, 3*minute), Min: 10_000, Max: 30 * minute,
 		Meaning: "silence that aborts a stream"})
-	firstByte := env.duration(Variable{Name: "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS", Default: 3 * minute, Min: 10_000, Max: 30 * minute,
+	firstByte := env.duration(Variable{Name: "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS", Default: idle.Milliseconds(), Min: 10_000, Max: 30 * minute,
 		Meaning: "first wait for the headers; no effect behind a relay"})
 	events := env.duration(Variable{Name: "CLAUDE_STREAM_IDLE_TIMEOUT_MS", Default: 5 * minute, Min: 5 * minute,
 		Meaning: "time without a real event that aborts a stream; can only be raised"})
@@ -58,18 +58,20 @@ func claudeCode(s Setup, env *settings) Client {
 	timers := Timers{Headers: timeout, Idle: min(idle, events), Whole: whole}
 	switch {
 	case !s.Relay:
-		timers.Headers, timers.HeadersAgain = min(firstByte+slack, timeout), max(timeout-time.Second, time.Second)
+		longest := max(timeout-time.Second, time.Second)
+		timers.Headers, timers.HeadersAgain = min(firstByte+slack, longest), longest
 	case socketTimer:
 		timers.Headers = min(5*time.Minute+slack, timeout)
 	}
 	return Client{
 		Policy: Policy{
 			Retries:              retries,
-			Backoff:              Backoff{First: 500 * time.Millisecond, Cap: 32 * time.Second, High: 1.25},
+			Backoff:              Backoff{First: 500 * time.Millisecond, Cap: 32 * time.Second, High: 1.25, SpreadHints: patient},
 			Statuses:             []int{401, 408, 409, 429},
 			ObeyAdvice:           true,
 			MaxHint:              time.Minute,
 			Patient:              patient,
+			PatientCap:           5 * time.Minute,
 			Overloads:            pick(strings.Contains(strings.ToLower(cmp.Or(s.Model, "opus")), "opus"), 3, 0),
 			NonStreaming:         !noFallback,
 			NonStreamingOn404:    true,
@@ -118,7 +120,7 @@ func claudeStreams(s Setup, f Failure) Reaction {
 		Nothing:      {fallBack, resend, resend, noHead, fallBack},
 		Headers:      {fallBack, resend, resend, onceN, fallBack},
 		Started:      {fallBack, resend, twiceN, fallBack, fallBack},
-		MidThinking:  {resend, resend, resend, fallBack, fallBack},
+		MidThinking:  {resendN, resend, resend, fallBack, fallBack},
 		ThinkingDone: {quick, quick, twiceN, once, quick},
 		MidText:      {resendN, resend, pick(s.Relay, fallBack, resend), fallBack, fallBack},
 		MidAnswer:    {keep, keep, keep, keep, keep},

@@ -70,6 +70,14 @@ func (h History) count(match func(Failure) bool) int {
 	return n
 }
 
+// reaches reports whether f is the failure of its sort that reaches a limit.
+func (h History) reaches(limit int, f Failure, match func(Failure) bool) bool {
+	return limit > 0 && match(f) && h.count(match)+1 >= limit
+}
+
+func overloaded(f Failure) bool   { return f.Status == StatusOverloaded }
+func wholeTimeout(f Failure) bool { return f.NonStreaming && f.TimedOut() }
+
 // Decide says what to do about f.
 func (p Policy) Decide(f Failure, h History) Decision {
 	if f.Kind == Silence && f.Path != PathDead {
@@ -136,7 +144,7 @@ func (p Policy) react(f Failure, h History) Decision {
 	r := p.Streams(f)
 	alike := h.count(func(e Failure) bool { return e.Kind == f.Kind && e.NonStreaming == f.NonStreaming })
 	switch {
-	case alike < r.Resends:
+	case alike < r.Resends, r.Then == Fallback && !p.Patient && h.reaches(p.Overloads, f, overloaded):
 		d := p.retry(f, h)
 		if r.AtOnce {
 			d.Delay, d.Jitter = 0, 0
@@ -164,7 +172,13 @@ func fallbackReason(f Failure) string {
 
 // retry resends unless one of the policy's limits forbids it.
 func (p Policy) retry(f Failure, h History) Decision {
+	if p.Patient && f.Busy() {
+		p.Backoff.Cap = cmp.Or(p.PatientCap, p.Backoff.Cap)
+	}
 	shortest, longest := p.Backoff.Range(len(h.Failures) + 1)
+	if p.Backoff.SpreadHints {
+		longest = max(longest, time.Duration(float64(f.Hint)*p.Backoff.High))
+	}
 	d := Decision{Action: Retry, Delay: max(shortest, f.Hint), Reason: fmt.Sprintf("%v is likely to pass", f)}
 	d.Jitter = max(longest-d.Delay, 0)
 	if f.Hint > shortest {
@@ -174,11 +188,6 @@ func (p Policy) retry(f Failure, h History) Decision {
 		return d
 	}
 	spent := h.count(func(e Failure) bool { return !p.Patient || !e.Busy() })
-	overloaded := func(e Failure) bool { return e.Status == StatusOverloaded }
-	wholeTimeout := func(e Failure) bool { return e.NonStreaming && e.TimedOut() }
-	reached := func(limit int, match func(Failure) bool) bool {
-		return limit > 0 && match(f) && h.count(match)+1 >= limit
-	}
 	switch {
 	case p.stuck(f, h):
 		d = exhausted("this conversation timed out %d times in a row while others were answered", p.StuckAfter)
@@ -187,9 +196,9 @@ func (p Policy) retry(f Failure, h History) Decision {
 		return exhausted("%v, and all %d retries are spent", f, p.Retries)
 	case !p.Patient && p.MaxHint > 0 && f.Hint > p.MaxHint:
 		return exhausted("%v with a hint of %s, which is over the limit of %s", f, seconds(f.Hint), seconds(p.MaxHint))
-	case reached(p.Overloads, overloaded):
+	case h.reaches(p.Overloads, f, overloaded):
 		return exhausted("the server was overloaded %d times", p.Overloads)
-	case reached(p.NonStreamingTimeouts, wholeTimeout):
+	case h.reaches(p.NonStreamingTimeouts, f, wholeTimeout):
 		return exhausted("the request without streaming timed out %d times", p.NonStreamingTimeouts)
 	case p.Budget > 0 && h.Elapsed+d.Delay > p.Budget:
 		return exhausted("%v, and a resend would start after the budget of %s", f, seconds(p.Budget))

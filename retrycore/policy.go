@@ -22,6 +22,8 @@ type Policy struct {
 	MaxHint time.Duration
 	// Patient retries 429 and 529 without limit and waits out every hint.
 	Patient bool
+	// PatientCap replaces the backoff's cap for those retries.
+	PatientCap time.Duration
 	// Overloads is the number of 529s that ends a request.
 	Overloads int
 	// StuckAfter is the number of timeouts in a row that ends a request when
@@ -58,6 +60,8 @@ type Backoff struct {
 	First, Cap time.Duration
 	// Low and High bound the random factor on each delay. Zero means 1.
 	Low, High float64
+	// SpreadHints lets High lengthen a server's hint too.
+	SpreadHints bool
 }
 
 // Range returns the shortest and longest delay before retry n, counted from 1.
