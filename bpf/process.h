@@ -55,20 +55,23 @@ static __always_inline bool is_proxy(struct process *p)
 	return true;
 }
 
+__noinline int report_piece(const struct process *p, u32 kind, u64 from, u64 to)
+{
+	struct chunk *c = p && from < to ? new_chunk(kind, 0, p) : NULL;
+	if (!c)
+		return false;
+	u64 n = at_most(to - from, CHUNK);
+	if (!bpf_probe_read_user(c->data, n, (void *)from))
+		c->length = n;
+	bpf_ringbuf_submit(c, 0);
+	return true;
+}
+
 __noinline int report_memory(const struct process *p, u32 kind, u64 from, u64 to)
 {
-	if (!p)
-		return 0;
-	for (int i = 0; i < MAX_DESCRIPTION_CHUNKS && from < to; i++, from += CHUNK) {
-		struct chunk *c = new_chunk(kind, 0, p);
-		if (!c)
-			return 0;
-		u64 n = at_most(to - from, CHUNK);
-		if (!bpf_probe_read_user(c->data, n, (void *)from))
-			c->length = n;
-		c->first = !i;
-		bpf_ringbuf_submit(c, 0);
-	}
+	for (int i = 0; i < MAX_DESCRIPTION_CHUNKS; i++)
+		if (!report_piece(p, kind, from + i * CHUNK, to))
+			break;
 	return 0;
 }
 

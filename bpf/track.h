@@ -22,7 +22,7 @@ static __always_inline void on_syn(struct flow *f, struct side *s, struct packet
 		f->established = p->segment.time;
 		f->syn_ttl = p->segment.ttl;
 	}
-	if (f->outer || f->reports || p->segment.time - f->opened > SYN_RESENT)
+	if (f->outer || f->reports || p->segment.time > f->opened + SYN_RESENT)
 		report(f, KIND_SAMPLE);
 }
 

@@ -25,6 +25,9 @@ var (
 func readArguments(p *program, args []string) {
 	curl, repeats := p.Name == "curl", false
 	for i, arg := range args {
+		if option, value, ok := strings.Cut(arg, "="); ok && strings.HasPrefix(option, "--") && strings.Contains(value, "://") {
+			arg = value
+		}
 		switch {
 		case curl && i > 0 && slices.Contains(curlProxyOptions, args[i-1]):
 			_, address, found := strings.Cut(arg, "://")

@@ -63,7 +63,6 @@ type Collector struct {
 	clock      clock
 	source     source
 	emit       func(observe.Observation)
-	ownName    string
 	names      *names
 	programs   map[bpf.KernelProcess]*program
 	conns      map[observe.ConnID]*conn
@@ -86,11 +85,10 @@ func Open(config Config, emit func(observe.Observation)) (*Collector, error) {
 		proxies:    map[int]*proxy{},
 		exits:      map[int]*os.File{},
 	}
-	self, err := readProgram(os.Getpid())
+	_, err := readProgram(os.Getpid())
 	if err != nil {
 		return nil, fmt.Errorf("cannot read /proc (%w); mount it", err)
 	}
-	c.ownName = self.Name
 	if config.Unprivileged {
 		c.source = newPoller(c)
 	} else if c.source, err = openKernel(c); err != nil {

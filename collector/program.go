@@ -66,7 +66,9 @@ func (c *Collector) introduce(key bpf.KernelProcess, from Program) *program {
 		return p
 	}
 	p.Process = c.config.Identify(from)
-	readArguments(p, from.Args)
+	if readArguments(p, from.Args); isOwnProxy(from) {
+		p.APIs = append(p.APIs, p.urls...)
+	}
 	p.chosen = c.config.All || slices.Contains(c.config.PIDs, from.PID)
 	p.wantsAll = p.chosen || len(p.APIs) > 0 || len(p.Proxies) > 0 || c.names.hasAddresses
 	if p.Client != "" {
@@ -75,10 +77,14 @@ func (c *Collector) introduce(key bpf.KernelProcess, from Program) *program {
 	return p
 }
 
+const ownName = "streamwatch"
+
+func isOwnProxy(p Program) bool { return p.Name == ownName && len(p.Args) > 1 && p.Args[1] == "proxy" }
+
 // ignores is true of other users' processes, and of streamwatch's own, whose
 // probes two instances would otherwise probe in turn.
 func (c *Collector) ignores(p Program) bool {
-	if p.Name == c.ownName && p.Name == "streamwatch" || c.config.Owner != nil && *c.config.Owner != p.UID {
+	if p.Name == ownName && !isOwnProxy(p) || c.config.Owner != nil && *c.config.Owner != p.UID {
 		return true
 	}
 	if c.config.Skip == nil {

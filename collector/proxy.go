@@ -61,12 +61,19 @@ func (c *Collector) acceptorOf(k *conn) *proxy {
 			clear(ns.listeners)
 		}
 		l = listener{found: c.Now()}
-		if len(pids) > 0 && !slices.Contains(pids, k.program.PID) {
+		if len(pids) > 0 && !slices.Contains(pids, k.program.PID) && !c.watchesItself(pids[0]) {
 			l.proxy = c.follow(pids)
 		}
 		ns.listeners[port] = l
 	}
 	return l.proxy
+}
+
+// watchesItself is true of streamwatch's own proxy, if that is in scope. It retries
+// unseen, so its connections are requests of their own, and no legs.
+func (c *Collector) watchesItself(pid int) bool {
+	p, err := readProgram(pid)
+	return err == nil && isOwnProxy(p) && c.inScope(pid)
 }
 
 // holders returns the processes that hold the listening socket of a peer, or a TUN device.

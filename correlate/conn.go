@@ -20,7 +20,9 @@ type conn struct {
 	request  *request
 	// sampled is the time of the latest sample.
 	sampled time.Time
-	closed  bool
+	// probed is when a test of its silence last reported.
+	probed time.Time
+	closed bool
 	// used counts the requests that it has carried before the present one.
 	used int
 

@@ -13,6 +13,8 @@ const (
 	largeHello = 1200
 	// maxEchoes bounds the probes on a timeline.
 	maxEchoes = 32
+	// probeSpacing parts the keepalives of two tests, as Linux answers only two a second.
+	probeSpacing = 550 * time.Millisecond
 	// maxRetest is the longest pause between two tests of a dead connection.
 	maxRetest = 20 * time.Second
 )
@@ -157,6 +159,7 @@ func (c *Correlator) onSilenceFinding(r *request, f *observe.Finding) {
 		}
 	}
 	wasDead := r.dead()
+	r.conn.probed = c.now
 	if r.progress().After(r.asked) || f.Skipped != "" && wasDead {
 		return // it is about a silence that has ended, or adds nothing
 	}
@@ -221,7 +224,11 @@ func (c *Correlator) examineLine(r, w *request, expects expectation) {
 	if w.stage() == greeting && w.found(observe.TestSilence) && !w.found(observe.TestHello) && w.conn.named {
 		pause += maxRetest // the hellos come first
 	}
-	if !w.asking() && (w.tests == 0 || expects == something && !settled && c.reached(r, w.asked.Add(pause))) {
+	due := latest(w.conn.probed.Add(probeSpacing), w.progress().Add(c.probeAfter())) // a leg can be moving
+	if w.tests > 0 {
+		due = latest(due, w.asked.Add(pause))
+	}
+	if !w.asking() && (w.tests == 0 || expects == something && !settled) && c.reached(r, due) {
 		w.asked = c.now
 		w.tests++
 		c.ask(w, observe.TestSilence)

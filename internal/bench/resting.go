@@ -1,0 +1,46 @@
+package main
+
+import (
+	"strings"
+	"time"
+
+	"streamwatch/internal/lab"
+)
+
+// start times `run` from its own start to the first instruction of its command, and to its end.
+func start(t lab.T, out *table) {
+	r := newRig(t)
+	// The first date is the start; the second runs under streamwatch, and the third after it.
+	script := "date +%s%N; " + lab.Streamwatch(t) + " run -- date +%s%N 2>/dev/null; date +%s%N"
+	var ready, whole []float64
+	for range 2*rounds + 1 {
+		printed, err := r.Client.Command("sh", "-c", script).Output()
+		r.Check(err)
+		var times []time.Duration
+		for _, word := range strings.Fields(string(printed)) {
+			d, err := time.ParseDuration(word + "ns")
+			r.Check(err)
+			times = append(times, d)
+		}
+		ready = append(ready, float64(times[1]-times[0])/1e6)
+		whole = append(whole, float64(times[2]-times[0])/1e6)
+	}
+	out.atMost("start-up, until the command runs", quantile(ready, 0.5), 150, "ms")
+	out.figure("start-up and exit", quantile(whole, 0.5), "ms")
+}
+
+// idle watches a pooled connection that does nothing.
+func idle(t lab.T, out *table) {
+	const settle, span = 5 * time.Second, 20 * time.Second
+	r := newRig(t)
+	o := r.streamwatch()
+	defer o.stop()
+	r.load("pooled", lab.APIHost, 60).Background()
+	time.Sleep(settle)
+	before := o.cpu()
+	time.Sleep(span)
+	resident, maps := r.megabytes(o)
+	out.atMost("idle: CPU", 100*float64(o.cpu()-before)/float64(span), 0.1, "% of a core")
+	out.atMost("idle: resident memory", resident, 30, "MB")
+	out.figure("idle: maps and programs", maps, "MB")
+}

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"streamwatch/internal/lab"
+)
+
+// rounds is how often each observer takes its turn.
+const rounds = 11
+
+// cost is what one step of a workload takes, in nanoseconds.
+type cost struct{ load, observer, packets float64 }
+
+func (r *rig) measure(o observer, workload, name string, n int) cost {
+	defer o.stop()
+	time.Sleep(100 * time.Millisecond) // its start is not part of this
+	packets, cpu := r.packets(), o.cpu()
+	out, err := r.load(workload, name, n).Output()
+	r.Check(err)
+	each, err := strconv.ParseFloat(strings.TrimSpace(string(out)), 64)
+	r.Check(err)
+	return cost{each, float64(o.cpu()-cpu) / float64(n), float64(r.packets()-packets) / float64(n)}
+}
+
+// compare returns the median cost with no observer, and what each observer adds to it.
+func (r *rig) compare(workload, name string, n int, observers ...func() observer) (alone cost, added []cost) {
+	var loads []float64
+	more, own := make([][]float64, len(observers)), make([][]float64, len(observers))
+	for range rounds {
+		alone = r.measure(r.nobody(), workload, name, n)
+		loads = append(loads, alone.load)
+		for i, start := range observers {
+			c := r.measure(start(), workload, name, n)
+			more[i], own[i] = append(more[i], c.load-alone.load), append(own[i], c.observer)
+		}
+	}
+	alone.load = quantile(loads, 0.5)
+	for i := range observers {
+		added = append(added, cost{load: quantile(more[i], 0.5), observer: quantile(own[i], 0.5)})
+	}
+	return alone, added
+}
+
+func packets(t lab.T, out *table) {
+	r := newRig(t)
+	for _, w := range []struct {
+		name string
+		n    int
+	}{{"events", 80_000}, {"bulk", 16_000}} {
+		alone, added := r.compare(w.name, lab.APIHost, w.n, r.streamwatch, func() observer { return r.tcpdump(128) })
+		perPacket := func(c cost) float64 { return (c.load + c.observer) / alone.packets }
+		ours, tcpdump := perPacket(added[0]), perPacket(added[1])
+		tshark := r.tshark(w.name, w.n/4)
+		out.figure(w.name+": a packet with no observer", perPacket(alone), "ns")
+		out.figure(w.name+": streamwatch adds", ours, "ns")
+		out.figure(w.name+": tcpdump -s128 -w adds", tcpdump, "ns")
+		out.figure(w.name+": tshark adds to list the records", tshark/1000, "µs")
+		out.atMost(w.name+": streamwatch / tcpdump", ours/tcpdump, 0.5, "")
+		out.atMost(w.name+": streamwatch / (tcpdump + tshark)", ours/(tcpdump+tshark), 1.0/30, "")
+	}
+}
+
+// tshark returns its CPU time for each packet of a whole capture, without its start.
+func (r *rig) tshark(workload string, n int) float64 {
+	o := r.tcpdump(0)
+	stop := o.stop
+	o.stop = func() {
+		time.Sleep(1500 * time.Millisecond) // tcpdump takes its last block after a second
+		stop()
+	}
+	packets := r.measure(o, workload, lab.APIHost, n).packets * float64(n)
+	cpu := func(more ...string) time.Duration {
+		cmd := r.Client.Command(append([]string{"tshark", "-r", r.capture(), "-T", "fields", "-e", "tls.record.length"}, more...)...)
+		r.Check(cmd.Run())
+		return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	}
+	defer os.Remove(r.capture())
+	return float64(cpu()-cpu("-c", "1")) / packets
+}
+
+func unwatched(t lab.T, out *table) {
+	r := newRig(t)
+	for _, w := range []struct {
+		name   string
+		n      int
+		target float64
+	}{{"bulk", 16_000, 1}, {"connections", 8000, 3}} {
+		alone, added := r.compare(w.name, otherHost, w.n, r.streamwatch)
+		out.figure("unwatched "+w.name+": one step alone", alone.load/1000, "µs")
+		out.atMost("unwatched "+w.name+": slowed by", 100*added[0].load/alone.load, w.target, "%")
+		out.figure("unwatched "+w.name+": user space for each", added[0].observer, "ns")
+	}
+}
