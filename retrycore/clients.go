@@ -142,19 +142,26 @@ func claudeStreams(s Setup, f Failure) Reaction {
 	return row.broken
 }
 
-// codex reads its settings from the model provider's section of config.toml.
+// codex is version 0.177.4, measured against a scripted API. It reads its settings
+// from the model provider's section of config.toml. It has no timer for the
+// headers, waits out any hint, and retries 429 only if that has one.
 func codex(_ Setup, config *settings) Client {
 	streams := config.count(Variable{Name: "stream_max_retries", Default: 5, Max: 100, Meaning: "resends after a stream broke"})
 	requests := config.count(Variable{Name: "request_max_retries", Default: 4, Max: 100, Meaning: "resends after an error status, within each of those"})
 	idle := config.duration(Variable{Name: "stream_idle_timeout_ms", Default: 300_000, Meaning: "silence that aborts a stream"})
 	return Client{Policy: Policy{
-		Retries: (streams+1)*(requests+1) - 1,
-		Backoff: Backoff{First: 200 * time.Millisecond, Cap: 3200 * time.Millisecond, Low: 0.9, High: 1.1},
-		Timers:  Timers{Idle: idle},
-		Streams: func(Failure) Reaction { return Reaction{Resends: streams, Then: Abort} },
-	}, OnlyPings: idle}
+		Retries:  (streams+1)*(requests+1) - 1,
+		Backoff:  Backoff{First: 200 * time.Millisecond, Cap: 3200 * time.Millisecond, Low: 0.9, High: 1.1},
+		Statuses: []int{401, 403, 404, 408},
+		Timers:   Timers{Idle: idle},
+		Streams: func(f Failure) Reaction {
+			return pick(f.Stage == Nothing, resend, Reaction{Resends: streams, Then: Abort})
+		},
+	}, OnlyPings: idle, BlackHole: 30 * time.Second}
 }
 
+// geminiCLI is version 0.72.0, measured likewise. It ignores Retry-After, and
+// resends a broken stream sooner than its backoff says: after 1, 2 and 4 s.
 func geminiCLI(_ Setup, config *settings) Client {
 	attempts := config.count(Variable{Name: "general.maxAttempts", Default: 10, Min: 1, Max: 10, Meaning: "attempts of one request"})
 	return Client{Policy: Policy{
@@ -163,9 +170,9 @@ func geminiCLI(_ Setup, config *settings) Client {
 		Statuses: []int{429, 499},
 		Timers:   Timers{Headers: time.Minute, Idle: 5 * time.Minute, Whole: time.Minute},
 		Streams: func(f Failure) Reaction {
-			return pick(f.Stage == Nothing, resend, Reaction{Resends: 3, Then: Abort})
+			return pick(f.Stage == Nothing, resend, Reaction{Resends: 3, AtOnce: true, Then: Abort})
 		},
-	}}
+	}, BlackHole: 72 * time.Second}
 }
 
 // sdk takes its settings in code, where they cannot be seen.

@@ -34,15 +34,12 @@ var RetryVariables = []string{
 // ProxyOrder is the order in which Claude Code looks for its proxy.
 var ProxyOrder = []string{"https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"}
 
-// maxValue is longer than any number or switch, and shorter than any key.
-const maxValue = 16
-
 func claudeDir(p *process) string { return p.configDir("CLAUDE_CONFIG_DIR", ".claude") }
 
 // TranscriptDir returns where a Claude Code that the caller starts with this environment keeps its transcripts.
 func TranscriptDir(environ []string) string {
 	dir, _ := os.Getwd()
-	return filepath.Join(claudeDir(&process{Proc: Proc{UID: uint32(os.Getuid()), Environ: environ}, dir: dir}), "projects")
+	return filepath.Join(claudeDir(caller(dir, environ, nil)), "projects")
 }
 
 func isOn(text string) bool {
@@ -85,8 +82,7 @@ func vertexHost(region string) string {
 
 // API returns the host and port of the base URL.
 func (s *Settings) API() observe.Endpoint {
-	name, host := s.provider()
-	return apiOr(name, s.Get(name), host)[0]
+	return apiOf(s.BaseURL(), "api.anthropic.com")[0]
 }
 
 // Proxy returns the proxy in force, which may hold a password. NO_PROXY may exempt a host from it.
@@ -122,9 +118,7 @@ func (s *Settings) ProxyFor(target *url.URL) (*url.URL, Value, error) {
 func (s *Settings) Retry() []observe.Setting {
 	var set []observe.Setting
 	for _, name := range RetryVariables {
-		if text := s.Get(name); text != "" && len(text) <= maxValue {
-			set = append(set, observe.Setting{Name: name, Value: text})
-		}
+		set = appendSetting(set, name, s.Get(name))
 	}
 	return set
 }

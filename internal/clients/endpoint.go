@@ -87,13 +87,26 @@ func proxiesIn(environ []string) []observe.Endpoint {
 	return endpointsIn(environ, proxyVariables, "http")
 }
 
-// apiOr returns the endpoint that a setting names, or else the client's default.
-func apiOr(setting, value, defaultHost string) []observe.Endpoint {
-	e, ok := ParseEndpoint(setting, value, "https")
+// apiOf returns the endpoint of a base URL, or the client's usual host if that is no URL.
+func apiOf(base Value, usualHost string) []observe.Endpoint {
+	if base.Scope == "" {
+		base.Name = ""
+	}
+	e, ok := ParseEndpoint(base.Name, base.Text, "https")
 	if !ok {
-		e = observe.Endpoint{Scheme: "https", Host: defaultHost, Port: 443}
+		e = observe.Endpoint{Scheme: "https", Host: usualHost, Port: 443}
 	}
 	return []observe.Endpoint{e}
+}
+
+// maxValue is longer than any number or switch, and shorter than any key.
+const maxValue = 16
+
+func appendSetting(settings []observe.Setting, name, value string) []observe.Setting {
+	if value == "" || len(value) > maxValue {
+		return settings
+	}
+	return append(settings, observe.Setting{Name: name, Value: value})
 }
 
 func getenv(environ []string, name string) string {

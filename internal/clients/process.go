@@ -59,6 +59,20 @@ func inspect(p Proc) *process {
 	return proc
 }
 
+// caller is a client as the caller would start it.
+func caller(dir string, environ, args []string) *process {
+	return &process{Proc: Proc{UID: uint32(os.Getuid()), Args: args, Environ: environ}, root: userfs.Own(), dir: dir}
+}
+
+// readShared returns a file that the process could read, or nil.
+func (p *process) readShared(path string, limit int64) []byte {
+	if p.root == nil {
+		return nil
+	}
+	data, _ := p.root.ReadShared(path, limit)
+	return data
+}
+
 func (p *process) close() {
 	if p.root != nil {
 		p.root.Close()

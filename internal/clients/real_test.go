@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"streamwatch/internal/clients/agents"
 	"streamwatch/internal/lab"
 	"streamwatch/internal/lab/api"
 )
@@ -97,5 +98,43 @@ func TestRealClaudeInteractive(t *testing.T) {
 	r.await("1 2 cancelled 1 2 answered failed:connection")
 	if before, after := r.seen[0].Attempt.Conversation, r.seen[3].Attempt.Conversation; before == after {
 		t.Errorf("/clear kept the conversation %s", before)
+	}
+}
+
+func TestRealCodex(t *testing.T) {
+	t.Parallel()
+	l, r, found := lab.New(t, lab.Config{}), record(t), make(chan Proc, 1)
+	identified := make(chan struct{})
+	l.API(
+		api.Step{At: api.MidText, Fault: api.Then(meetClient(l, r, found), api.Until(identified), api.Reset)},
+		api.Step{At: api.Headers, Fault: api.CleanEnd},
+		api.Step{Blocks: []api.Block{api.Tool("exec_command", `{"cmd":"true"}`)}},
+		api.Step{At: api.MidThinking, Fault: api.ErrorEvent},
+		api.Status(429),
+	)
+	cmd := l.Client.Command(append(agents.Codex(t, l, "https://"+lab.RelayHost), "-c", "model_providers.lab.stream_max_retries=3")...).AsUser()
+	cmd.Background()
+	lab.Await(t, "a request", func() bool { return len(found) > 0 })
+	client := <-found
+	p := Identify(client)
+	r.Drain()
+	close(identified)
+	if p.Client != Codex || !p.Headless || p.APIs[0].Host != lab.RelayHost || len(p.Settings) != 1 || p.Settings[0].Value != "3" {
+		t.Errorf("identified as %+v", p)
+	}
+	_ = cmd.Wait() // the turn fails
+	r.Forget(client.PID)
+	r.drained("1 retrying 2 retrying 3 answered 1 retrying 2 failed:429")
+}
+
+func TestRealGemini(t *testing.T) {
+	t.Parallel()
+	l, r, found := lab.New(t, lab.Config{}), record(t), make(chan Proc, 1)
+	l.API(api.Step{Fault: api.Then(meetClient(l, r, found), api.Reset)}, api.Status(503))
+	cmd := l.Client.Command(agents.Gemini(t, l, "https://"+lab.RelayHost)...).AsUser().With("GEMINI_DEBUG_LOG_FILE=debug.log")
+	cmd.Background()
+	r.await("1 retrying:connection 2 retrying:503")
+	if p := Identify(<-found); p.Client != GeminiCLI || !p.Headless || p.APIs[0].Host != lab.RelayHost {
+		t.Errorf("identified as %+v", p)
 	}
 }

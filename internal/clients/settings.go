@@ -4,15 +4,12 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
 	"golang.org/x/sys/unix"
-
-	"streamwatch/internal/clients/userfs"
 )
 
 // Scope is a place that Claude Code takes variables from.
@@ -66,7 +63,7 @@ type Settings struct {
 // LoadSettings returns what Claude Code would see if the caller started it in
 // dir with this environment and these arguments.
 func LoadSettings(dir string, environ, args []string) *Settings {
-	return loadSettings(&process{Proc: Proc{UID: uint32(os.Getuid()), Args: args, Environ: environ}, root: userfs.Own(), dir: dir})
+	return loadSettings(caller(dir, environ, args))
 }
 
 func loadSettings(p *process) *Settings {

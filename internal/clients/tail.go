@@ -2,6 +2,7 @@ package clients
 
 import (
 	"hash/crc32"
+	"io"
 	"os"
 	"time"
 
@@ -36,6 +37,12 @@ func (p *place) holds(file *os.File) bool { return p.known && p.sum == p.checksu
 // seek moves to the first line that starts after offset, or to the start of the file.
 func (p *place) seek(offset int64) {
 	p.Splitter = transcript.Splitter{Limit: maxLine, Offset: max(0, offset), Skipping: offset > 0}
+}
+
+// seekEnd moves to the file's last few turns.
+func (p *place) seekEnd(file *os.File) {
+	size, _ := file.Seek(0, io.SeekEnd)
+	p.seek(size - maxLine)
 }
 
 func (p *place) read(file *os.File, buffer []byte, line func([]byte)) {

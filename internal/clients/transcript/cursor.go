@@ -1,29 +1,41 @@
 package transcript
 
-import "bytes"
+import (
+	"bytes"
+	"encoding/binary"
+	"math/bits"
+)
 
 // cursor walks one line of JSON in a single pass and copies nothing. Nearly all
 // of a transcript is text that is of no interest, which it crosses at the speed
 // of bytes.IndexByte; general parsers look at each byte. It checks structure
 // only, and gives strings with their escapes unresolved.
 type cursor struct {
-	rest  []byte
-	depth int
-	bad   bool
+	data       []byte
+	pos, depth int
+	bad        bool
 }
 
-// maxDepth is far beyond the nesting of any real tool input.
-const maxDepth = 512
+const (
+	// maxDepth is far beyond the nesting of any real tool input.
+	maxDepth = 512
+	maxName  = 256
+)
 
-func (c *cursor) fail() { c.bad, c.rest = true, nil }
+func (c *cursor) fail() { c.bad, c.pos = true, len(c.data) }
+
+// done reports whether all of the line was one well-formed value.
+func (c *cursor) done() bool {
+	c.peek()
+	return !c.bad && c.pos == len(c.data)
+}
 
 // peek returns the next byte that is no space, or 0 at the end.
 func (c *cursor) peek() byte {
-	for len(c.rest) > 0 {
-		if b := c.rest[0]; b > ' ' || b != ' ' && b != '\t' && b != '\r' {
+	for ; c.pos < len(c.data); c.pos++ {
+		if b := c.data[c.pos]; b > ' ' || b != ' ' && b != '\t' && b != '\r' {
 			return b
 		}
-		c.rest = c.rest[1:]
 	}
 	return 0
 }
@@ -32,33 +44,53 @@ func (c *cursor) take(b byte) bool {
 	if c.peek() != b {
 		return false
 	}
-	c.rest = c.rest[1:]
+	c.pos++
 	return true
+}
+
+// closingQuote returns the end of the string whose content begins at start, or -1.
+func closingQuote(data []byte, start int) int {
+	const ones, quotes, signs = 0x0101010101010101, 0x2222222222222222, 0x8080808080808080
+	for at := start; ; at++ {
+		// Keys and quoted words are short: look at 16 bytes before paying for a call.
+		found := false
+		for words := 0; words < 2 && !found && at+8 <= len(data); words++ {
+			word := binary.LittleEndian.Uint64(data[at:]) ^ quotes
+			match := (word - ones) &^ word & signs
+			at, found = at+bits.TrailingZeros64(match)/8, match != 0
+		}
+		if !found {
+			n := bytes.IndexByte(data[at:], '"')
+			if n < 0 {
+				return -1
+			}
+			at += n
+		}
+		// The opening quote ends any run of backslashes.
+		plain := at
+		for data[plain-1] == '\\' {
+			plain--
+		}
+		if (at-plain)&1 == 0 {
+			return at
+		}
+	}
 }
 
 // text reads a string. Any other value is skipped and gives nil.
 func (c *cursor) text() []byte {
-	if !c.take('"') {
+	if c.peek() != '"' {
 		c.skip()
 		return nil
 	}
-	s := c.rest
-	for end := 0; ; end++ {
-		n := bytes.IndexByte(s[end:], '"')
-		if n < 0 {
-			c.fail()
-			return nil
-		}
-		end += n
-		escapes := 0
-		for escapes < end && s[end-escapes-1] == '\\' {
-			escapes++
-		}
-		if escapes%2 == 0 {
-			c.rest = s[end+1:]
-			return s[:end]
-		}
+	start := c.pos + 1
+	end := closingQuote(c.data, start)
+	if end < 0 {
+		c.fail()
+		return nil
 	}
+	c.pos = end + 1
+	return c.data[start:end]
 }
 
 // name reads a string that names something. One too long for that gives nil.
@@ -69,14 +101,12 @@ func (c *cursor) name() []byte {
 	return nil
 }
 
-const maxName = 256
-
 // raw skips a value and returns it as written.
 func (c *cursor) raw() []byte {
 	c.peek()
-	start := c.rest
+	start := c.pos
 	c.skip()
-	return start[:len(start)-len(c.rest)]
+	return c.data[start:c.pos]
 }
 
 func (c *cursor) flag() bool { return string(c.raw()) == "true" }
@@ -101,16 +131,16 @@ func (c *cursor) fields(read func(key []byte)) {
 		return
 	}
 	for more := c.enter('}'); more; more = c.next('}') {
-		if c.peek() != '"' {
+		end := -1
+		if c.take('"') {
+			end = closingQuote(c.data, c.pos)
+		}
+		start := c.pos
+		if c.pos = end + 1; end < 0 || !c.take(':') {
 			c.fail()
 			return
 		}
-		key := c.text()
-		if !c.take(':') {
-			c.fail()
-			return
-		}
-		read(key)
+		read(c.data[start:end])
 	}
 }
 
@@ -136,14 +166,15 @@ func (c *cursor) enter(closer byte) bool {
 }
 
 func (c *cursor) next(closer byte) bool {
-	if c.take(',') {
-		return true
-	}
-	if !c.take(closer) {
+	b := c.peek()
+	if b != ',' && b != closer {
 		c.fail()
+		return false
 	}
-	c.depth--
-	return false
+	if c.pos++; b == closer {
+		c.depth--
+	}
+	return b == ','
 }
 
 func (c *cursor) skip() {
@@ -154,26 +185,29 @@ func (c *cursor) skip() {
 		c.fields(func([]byte) { c.skip() })
 	case '[':
 		c.items(c.skip)
+	case 'n':
+		c.word("null")
+	case 't':
+		c.word("true")
+	case 'f':
+		c.word("false")
 	default:
-		c.scalar()
+		start := c.pos
+		for c.pos < len(c.data) && inNumber(c.data[c.pos]) {
+			c.pos++
+		}
+		if c.pos == start {
+			c.fail()
+		}
 	}
 }
 
-func (c *cursor) scalar() {
-	for _, word := range [...]string{"null", "false", "true"} {
-		if len(c.rest) >= len(word) && string(c.rest[:len(word)]) == word {
-			c.rest = c.rest[len(word):]
-			return
-		}
-	}
-	n := 0
-	for n < len(c.rest) && inNumber(c.rest[n]) {
-		n++
-	}
-	if n == 0 {
+func (c *cursor) word(word string) {
+	if end := c.pos + len(word); end <= len(c.data) && string(c.data[c.pos:end]) == word {
+		c.pos = end
+	} else {
 		c.fail()
 	}
-	c.rest = c.rest[n:]
 }
 
 func inNumber(b byte) bool {

@@ -95,7 +95,7 @@ var seed = maphash.MakeSeed()
 // Parse replaces l with the fields of text, which is one line.
 func (l *Line) Parse(text []byte) {
 	*l = Line{Calls: l.Calls[:0], Results: l.Results[:0]}
-	c := cursor{rest: bytes.TrimPrefix(text, []byte("\ufeff"))}
+	c := cursor{data: bytes.TrimPrefix(text, []byte("\ufeff"))}
 	if c.peek() != '{' {
 		return
 	}
@@ -115,7 +115,7 @@ func (l *Line) Parse(text []byte) {
 			l.field(&c, key)
 		}
 	})
-	if c.peek(); c.bad || len(c.rest) > 0 {
+	if !c.done() {
 		return
 	}
 	l.Kind = l.kind()

@@ -141,8 +141,8 @@ func FuzzTranscript(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		track(data)
 		// The cursor takes all valid JSON that is not nested beyond its limit.
-		if c := (cursor{rest: data}); json.Valid(data) && !bytes.Contains(data, []byte("\n")) && len(data) < maxDepth {
-			if c.skip(); c.bad || c.peek() != 0 {
+		if c := (cursor{data: data}); json.Valid(data) && !bytes.Contains(data, []byte("\n")) && len(data) < maxDepth {
+			if c.skip(); !c.done() {
 				t.Errorf("refused %q", data)
 			}
 		}
