@@ -25,10 +25,11 @@ type historyCommand struct {
 	JSON bool     `name:"json" help:"Print one JSON object."`
 }
 
-// historyMemory makes the collector free the buffers of very long lines early.
+// historyMemory bounds the garbage, which is otherwise collected seldom.
 const historyMemory = 70 << 20
 
 func (c *historyCommand) Run() error {
+	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(historyMemory)
 	dirs := c.Dirs
 	if len(dirs) == 0 {

@@ -19,6 +19,8 @@ type RepeatedCall struct {
 	// SameID is false if the model was asked again and made the same call anew.
 	SameID        bool `json:"same_id"`
 	AfterFallback bool `json:"after_fallback"`
+
+	id uint64
 }
 
 // call is a tool call, with hashes for its ID and input.
@@ -31,7 +33,7 @@ type call struct {
 // of a broken attempt has only the first, and many tools only the second.
 type run struct {
 	call
-	time    time.Time
+	time    int64 // Unix milliseconds
 	started bool
 	// line tells a result from a copy of its line.
 	line uint64
@@ -42,11 +44,11 @@ type run struct {
 // resends, or in the next if they have the same ID as well.
 type calls struct {
 	asked []call
-	// runs belong to requests that have not ended, and previous to the last that has.
-	runs, previous []run
-	fellBack       time.Time
-	conversation   string
-	repeated       []RepeatedCall
+	// runs belong to requests that have not ended, in time order, and previous to the last that has.
+	runs, previous, spare []run
+	fellBack              int64
+	conversation          string
+	repeated              []RepeatedCall
 }
 
 const (
@@ -60,7 +62,7 @@ func (c *calls) add(l *transcript.Line) {
 	for _, made := range l.Calls {
 		made := call{maphash.Bytes(seed, made.ID), made.Input, unique.Make(string(made.Name))}
 		if l.Kind == transcript.CallStarted {
-			c.ran(run{call: made, time: l.Time, started: true})
+			c.ran(run{call: made, time: l.Time.UnixMilli(), started: true})
 			continue
 		}
 		if len(c.asked) == 2*maxAsked {
@@ -72,7 +74,7 @@ func (c *calls) add(l *transcript.Line) {
 		id := maphash.Bytes(seed, result)
 		for _, asked := range slices.Backward(c.asked) {
 			if asked.id == id && !l.Denied {
-				c.ran(run{call: asked, time: l.Time, line: maphash.Bytes(seed, l.UUID) + uint64(l.Time.UnixNano()) + uint64(i)})
+				c.ran(run{call: asked, time: l.Time.UnixMilli(), line: maphash.Bytes(seed, l.UUID) + uint64(i)})
 				break
 			}
 		}
@@ -81,9 +83,13 @@ func (c *calls) add(l *transcript.Line) {
 
 func (c *calls) ran(r run) {
 	if len(c.runs) == maxRuns {
-		c.runs = slices.Delete(c.runs, 0, maxRuns/2)
+		c.runs = c.runs[1:]
 	}
-	c.runs = append(c.runs, r)
+	at := len(c.runs)
+	for at > 0 && c.runs[at-1].time > r.time {
+		at--
+	}
+	c.runs = slices.Insert(c.runs, at, r)
 }
 
 // attempt takes the attempts in order, after all lines about them.
@@ -92,28 +98,26 @@ func (c *calls) attempt(a *transcript.Attempt) {
 	switch {
 	case a.Side:
 	case a.Resends == "":
-		c.endRequest(a.Sent)
-	case a.Fallback && c.fellBack.IsZero():
-		c.fellBack = a.Sent
+		c.endRequest(a.Sent.UnixMilli())
+	case a.Fallback && c.fellBack == 0:
+		c.fellBack = a.Sent.UnixMilli()
 	}
 }
 
-// endRequest judges the runs up to a time, or all if it is zero.
-func (c *calls) endRequest(at time.Time) {
-	var ended []run
-	c.runs = slices.DeleteFunc(c.runs, func(r run) bool {
-		over := at.IsZero() || !r.time.After(at)
-		if over && (r.started || !slices.Contains(ended, r) && !slices.Contains(c.previous, r)) {
+// endRequest judges the runs up to a time.
+func (c *calls) endRequest(at int64) {
+	ended := c.spare[:0]
+	for ; len(c.runs) > 0 && c.runs[0].time <= at; c.runs = c.runs[1:] {
+		if r := c.runs[0]; r.started || !slices.Contains(ended, r) && !slices.Contains(c.previous, r) {
 			ended = append(ended, r)
 		}
-		return over
-	})
+	}
 	for i, r := range ended {
 		same := func(o run) bool { return o.tool == r.tool && o.input == r.input }
 		if slices.ContainsFunc(ended[:i], same) {
 			continue
 		}
-		var starts, results []run
+		starts, results := make([]run, 0, 4), make([]run, 0, 4)
 		note := func(o run) {
 			if o.started {
 				starts = append(starts, o)
@@ -136,7 +140,7 @@ func (c *calls) endRequest(at time.Time) {
 		}
 		c.report(results)
 	}
-	c.previous, c.fellBack = ended, time.Time{}
+	c.previous, c.spare, c.fellBack = ended, c.previous, 0
 }
 
 func (c *calls) report(runs []run) {
@@ -144,7 +148,8 @@ func (c *calls) report(runs []run) {
 		return
 	}
 	c.repeated = append(c.repeated, RepeatedCall{
-		Conversation: c.conversation, Time: runs[1].time, Tool: runs[0].tool.Value(), Runs: len(runs), SameID: runs[0].id == runs[1].id,
-		AfterFallback: !c.fellBack.IsZero() && !c.fellBack.After(runs[len(runs)-1].time),
+		Conversation: c.conversation, Time: time.UnixMilli(runs[1].time).UTC(), Tool: runs[0].tool.Value(), Runs: len(runs), SameID: runs[0].id == runs[1].id,
+		id:            runs[1].id + runs[1].input + uint64(runs[1].time),
+		AfterFallback: c.fellBack != 0 && c.fellBack <= runs[len(runs)-1].time,
 	})
 }

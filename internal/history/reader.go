@@ -144,7 +144,7 @@ func (r *reader) read(path string, c *conversation) error {
 	for i := range r.open {
 		r.close(&r.open[i])
 	}
-	r.calls.endRequest(time.Time{})
+	r.calls.endRequest(math.MaxInt64)
 	c.attempts, c.project, c.repeated = slices.Clone(r.attempts), r.project, r.calls.repeated
 	return err
 }

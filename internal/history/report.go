@@ -133,8 +133,9 @@ func (s *Scan) Read(zone *time.Location) *Report {
 	r.ByDay = days.groups(func(day int64) string { return time.Unix(day*86400, 0).UTC().Format(time.DateOnly) })
 	r.ByModel, r.ByStatus = worstFirst(models.groups(same)), worstFirst(statuses.groups(same))
 	r.ByConversation = worstFirst(r.ByConversation)[:min(len(r.ByConversation), maxConversations)]
-	slices.SortStableFunc(r.RepeatedCalls, func(a, b RepeatedCall) int { return a.Time.Compare(b.Time) })
-	r.RepeatedCalls = slices.Compact(r.RepeatedCalls)
+	slices.SortStableFunc(r.RepeatedCalls, func(a, b RepeatedCall) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.id, b.id)) })
+	// A fork of a conversation has a copy of its calls.
+	r.RepeatedCalls = slices.CompactFunc(r.RepeatedCalls, func(a, b RepeatedCall) bool { return a.id == b.id })
 	r.Explanations = explain(conversations, zone)
 	return r
 }

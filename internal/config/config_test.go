@@ -1,0 +1,217 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
+
+	"streamwatch/internal/clients"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+const (
+	userFile    = ".claude/settings.json"
+	projectFile = "project/.claude/settings.json"
+	localFile   = "project/.claude/settings.local.json"
+)
+
+// home makes a new home directory with these files.
+func home(t *testing.T, files map[string]string) string {
+	dir := t.TempDir()
+	must(t, os.Mkdir(dir+"/project", 0o755))
+	for name, text := range files {
+		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
+		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o640))
+	}
+	return dir
+}
+
+func load(dir string, environ ...string) *clients.Settings {
+	return clients.LoadSettings(dir+"/project", append(environ, "HOME="+dir), nil)
+}
+
+func TestWarnings(t *testing.T) {
+	const relay = "ANTHROPIC_BASE_URL=https://relay.example "
+	for _, c := range []struct{ environ, file, want string }{
+		{"", "", ""},
+		{"CLAUDE_CODE_MAX_RETRIES=0 MCP_TIMEOUT=5 CLAUDE_CODE_GLOB_TIMEOUT_SECONDS=9 https_proxy=h:1 HTTPS_PROXY=h:1", `{"model":"sonnet"}`, ""},
+		{"CLAUDE_CODE_MAX_RETRIES=99", "", "capped: CLAUDE_CODE_MAX_RETRIES=99 is capped at 15"},
+		{"CLAUDE_CODE_MAX_RETRIES=99 CLAUDE_CODE_RETRY_WATCHDOG=1", "", ""},
+		{"CLAUDE_CODE_MAX_RETRIES=many", "", "no_effect: CLAUDE_CODE_MAX_RETRIES=many does nothing"},
+		{"CLAUDE_CODE_MAX_RETRIES=1_0", "", "misread: CLAUDE_CODE_MAX_RETRIES=1_0 is read as 1"},
+		{"API_TIMEOUT_MS=600", "", "broken: API_TIMEOUT_MS is in milliseconds"},
+		{"CLAUDE_STREAM_IDLE_TIMEOUT_MS=60000", "", "no_effect: CLAUDE_STREAM_IDLE_TIMEOUT_MS=60000 does nothing: it can only raise"},
+		{relay + "API_TIMEOUT_MS=3000000", "", "no_effect: API_TIMEOUT_MS does not lengthen"},
+		{relay + "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS=60000", "", "no_effect: CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS does nothing behind a relay"},
+		{"CLAUDE_CODE_MAX_RETRIES=3", `{"env":{"CLAUDE_CODE_MAX_RETRIES":4}}`, "overridden: CLAUDE_CODE_MAX_RETRIES=3 in the shell"},
+		{"ANTHROPIC_MAX_RETRIES=3", "", "unknown: ANTHROPIC_MAX_RETRIES in the shell is not known to do anything, and is left out here. Did you mean CLAUDE_CODE_MAX_RETRIES?"},
+		{"", `{"API_TIMEOUT_MS":1}`, "no_effect: API_TIMEOUT_MS in"},
+		{"", "{\n// mine\n}", "ignored_file: The client ignores all of"},
+		{"", `{"env":{"CLAUDE_CODE_MAX_RETRIES":"99"},"permissions":{"allow":"Bash"}}`, "ignored_file: The client ignores all of"},
+		{"HTTPS_PROXY=socks5://h:1", "", "broken: HTTPS_PROXY names a SOCKS proxy"},
+		{"ALL_PROXY=socks5://h:1", "", "no_effect: ALL_PROXY does nothing"},
+		{"HTTPS_PROXY=h:1 NO_PROXY=.anthropic.com", "", "no_effect: HTTPS_PROXY is not used"},
+		{relay + "CLAUDE_CODE_USE_BEDROCK=1", "", "no_effect: ANTHROPIC_BASE_URL does nothing"},
+	} {
+		var got []string
+		for _, w := range Explain(load(home(t, map[string]string{userFile: c.file}), strings.Fields(c.environ)...), measured, false).Warnings {
+			got = append(got, w.Kind+": "+w.Text)
+		}
+		if len(got) != min(len(c.want), 1) || !strings.HasPrefix(strings.Join(got, ""), c.want) {
+			t.Errorf("%s %s: got %q, want %q", c.environ, c.file, got, c.want)
+		}
+	}
+}
+
+func TestNewerVersion(t *testing.T) {
+	t.Setenv("PATH", "")
+	for version, warnings := range map[string]int{"2.1.99": 0, measured: 0, "2.1.1000": 1, "3.0.0-beta": 1} {
+		s := load(home(t, map[string]string{".claude/projects/p/s.jsonl": fmt.Sprintf(`{"type":"mode","version":%q}`+"\n", version)}))
+		if r := Explain(s, ClientVersion(s), false); r.Version != version || len(r.Warnings) != warnings {
+			t.Errorf("%s: version %q, warnings %v", version, r.Version, r.Warnings)
+		}
+	}
+	dir := home(t, map[string]string{"versions/2.2.0": ""})
+	must(t, os.Chmod(dir+"/versions/2.2.0", 0o755))
+	must(t, os.Symlink("versions/2.2.0", dir+"/claude"))
+	t.Setenv("PATH", dir)
+	if version := ClientVersion(load(dir)); version != "2.2.0" {
+		t.Errorf("installed version %q", version)
+	}
+}
+
+func TestNoSecretAndNoEscape(t *testing.T) {
+	s := load(home(t, map[string]string{userFile: `{"env":{"ANTHROPIC_AUTH_TOKEN":"secret","NO_PROXY":"\u001b[2J",
+		"ANTHROPIC_BASE_URL":"https://me:secret@relay.example/v1/sk-secret-0123456789abcdef?key=secret"}}`}),
+		"ANTHROPIC_BASE_URL=https://relay.example#secret", "HTTPS_PROXY=http://me:secret/1@proxy:8", "http_proxy=me:se://cret@secret@proxy:8",
+		"API_TIMEOUT_MS=sk-secret-0123456789abcdef")
+	r := Explain(s, "", false)
+	var out strings.Builder
+	must(t, r.Print(&out))
+	must(t, json.NewEncoder(&out).Encode(r))
+	if strings.Contains(out.String(), "secret") || strings.Contains(out.String(), "\x1b") || !strings.Contains(out.String(), "relay.example/v1/***") {
+		t.Error(out.String())
+	}
+}
+
+func TestEditKeepsTheLayout(t *testing.T) {
+	edits := []Edit{{Name: "A", New: new("1")}, {Name: "B", New: new("2")}, {Name: "C"}}
+	for before, after := range map[string]string{
+		"{}\n":                     "{\n  \"env\": {\n    \"A\": \"1\",\n    \"B\": \"2\"\n  }\n}\n",
+		"{\r\n\t\"z\": 1e400\r\n}": "{\r\n\t\"z\": 1e400,\r\n\t\"env\": {\r\n\t\t\"A\": \"1\",\r\n\t\t\"B\": \"2\"\r\n\t}\r\n}",
+		` {"env":{"C":1,"B":7,"<":"é"},"a":[ ]}`: ` {"env":{"B":"2","<":"é","A": "1"},"a":[ ]}`,
+		`{"env":{},"env":{"A":1,"C":1,"A":2}}`:   `{"env":{},"env":{"A":1,"A":"1","B": "2"}}`,
+	} {
+		if got := editEnv(before, edits); got != after {
+			t.Errorf("%q:\n got %q\nwant %q", before, got, after)
+		}
+	}
+}
+
+func apply(s *clients.Settings, name string, scope clients.Scope) error {
+	preset, err := FindPreset(name)
+	if err != nil {
+		return err
+	}
+	change, err := Plan(s, preset, scope)
+	if err != nil {
+		return err
+	}
+	return change.Write()
+}
+
+func TestPresetsReplaceEachOther(t *testing.T) {
+	for _, first := range Presets() {
+		for _, second := range Presets() {
+			dir := home(t, map[string]string{localFile: "\ufeff" + `{"env":{"MINE":"1"}}`})
+			must(t, apply(load(dir), first.Name, clients.Local))
+			must(t, apply(load(dir), second.Name, clients.Local))
+			want := map[string]string{"MINE": "1"}
+			for _, s := range second.Env {
+				want[s.Name] = s.Value
+			}
+			if diff := cmp.Diff(want, load(dir).Layers[0].Env); diff != "" {
+				t.Errorf("%s, then %s: %s", first.Name, second.Name, diff)
+			}
+			for _, w := range Explain(load(dir), "", false).Warnings {
+				if w.Kind != "no_effect" {
+					t.Errorf("%s: %s", second.Name, w.Text)
+				}
+			}
+		}
+	}
+}
+
+func TestApplyKeepsLinkModeOwnerAndEncoding(t *testing.T) {
+	dir := home(t, map[string]string{"dotfiles/claude.json": "\xff\xfe{\x00}\x00", projectFile: `{"env":{"CLAUDE_CODE_MAX_RETRIES":"1"}}`})
+	target := dir + "/dotfiles/claude.json"
+	must(t, os.Chown(target, 61001, 61001))
+	must(t, os.Mkdir(dir+"/.claude", 0o755))
+	must(t, os.Symlink(target, filepath.Join(dir, userFile)))
+	s := load(dir)
+	must(t, apply(s, "CI", clients.User))
+	var stat unix.Stat_t
+	must(t, unix.Stat(target, &stat))
+	data, err := os.ReadFile(target)
+	must(t, err)
+	if stat.Mode&0o777 != 0o640 || stat.Uid != 61001 || !strings.HasPrefix(string(data), "\xff\xfe{\x00\n\x00") || load(dir).Get(byteIdle) != "95000" {
+		t.Errorf("mode %o, owner %d, content %q", stat.Mode, stat.Uid, data)
+	}
+	if w := Explain(s, "", false).Warnings; len(w) != 1 || w[0].Kind != "overridden" {
+		t.Errorf("the project's file beats the preset, and the warnings are %v", w)
+	}
+}
+
+func TestApplyLosesNothing(t *testing.T) {
+	for _, text := range []string{`{"a":1,}`, "// mine\n{}", `[]`, `{"env":[]}`} {
+		dir := home(t, map[string]string{userFile: text})
+		err := apply(load(dir), "ci", clients.User)
+		if after, _ := os.ReadFile(filepath.Join(dir, userFile)); err == nil || string(after) != text {
+			t.Errorf("%q became %q: %v", text, after, err)
+		}
+	}
+	dir := home(t, map[string]string{userFile: "{}", "roots.json": "{}"})
+	change, err := Plan(load(dir), Presets()[0], clients.User)
+	must(t, err)
+	must(t, os.WriteFile(change.Path, []byte(`{"a":1}`), 0o600))
+	if err := change.Write(); err == nil {
+		t.Error("overwrote another program's change")
+	}
+	must(t, os.Chown(dir+"/project", 61001, 61001))
+	must(t, os.Mkdir(dir+"/project/.claude", 0o755))
+	must(t, os.Symlink(dir+"/roots.json", filepath.Join(dir, localFile)))
+	if err := apply(load(dir), "ci", clients.Local); err == nil {
+		t.Error("a user's link steered root's write")
+	}
+}
+
+func FuzzEdit(f *testing.F) {
+	f.Add(`{"env":{"A":"0","C":[{}]},"x":"\"}"}`)
+	f.Add(" {\r\n} ")
+	f.Fuzz(func(t *testing.T, document string) {
+		before := clients.ParseLayer(clients.User, "", []byte(document))
+		if before.Err != nil {
+			return
+		}
+		edited := editEnv(string(before.JSON), []Edit{{Name: "A", New: new("1")}, {Name: "C"}})
+		want := maps.Clone(before.Env)
+		want["A"] = "1"
+		delete(want, "C")
+		if after := clients.ParseLayer(clients.User, "", []byte(edited)); after.Err == nil && !maps.Equal(after.Env, want) || !json.Valid([]byte(edited)) {
+			t.Errorf("%q became %q", document, edited)
+		}
+	})
+}

@@ -1,0 +1,10 @@
+.PHONY: bench-history presets
+bench: bench-history
+
+bench-history: build
+	go run ./internal/history/bench
+	go test ./internal/clients -run '^$$' -bench .
+
+# Meets each preset with each failure in the real Claude Code, at the real timers. Needs root and 15 minutes.
+presets:
+	go test ./internal/config -v -run RealClient -parallel 50 -timeout 25m -presets
