@@ -160,7 +160,7 @@ func (l *Lines) Summary() {
 			}
 		}
 		if n := len(earlier); n > 0 {
-			l.line(fmt.Sprintf("The same befell %s, last at %s", text.Count(n, "earlier request"), earlier[n-1]))
+			l.line(fmt.Sprintf("The same happened to %s, the last at %s", text.Count(n, "earlier request"), earlier[n-1]))
 		}
 	}
 	l.flush()
@@ -180,7 +180,7 @@ func (l *Lines) story(s *Story) {
 	if toll := Toll(s); toll != "" {
 		end = append(end, toll)
 	}
-	if s.Retry != nil {
+	if s.Retry != nil && s.Retry.Attempt > s.Last().Attempt {
 		end = append(end, "the client "+resent(s.Retry))
 	}
 	if len(end) > 0 {

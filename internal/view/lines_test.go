@@ -71,7 +71,7 @@ func TestSummary(t *testing.T) {
 			emit(&event.Notice{Text: "no root"})
 			emit(&event.Request{})
 		},
-		`streamwatch: 1 request met trouble
+		`streamwatch: 2 requests met trouble
 14:03:14  claude (pid 4127) → api.anthropic.com   answer stopped after 18 kB, silent 6.1 s
           FIREWALL dropped this connection (proven)
           · 4 probes got no reply beyond hop 1 (192.168.1.1)
@@ -79,8 +79,15 @@ func TestSummary(t *testing.T) {
           · third time today
           Client: showed its waiting banner
           Do: Run with --cut-dead to resend at once.
-          In all: 2 attempts, 76 s lost; the client resent the request 66 s later (attempt 2, inferred from the wire)
-`: twoAttempts,
+          In all: 2 attempts, 76 s lost; the client resent the request (attempt 3)
+          The same happened to 1 earlier request, the last at 14:02:05
+`: func(emit func(event.Event)) {
+			earlier := viewtest.Dropped()
+			earlier.ID, earlier.Story = "i0", "s0"
+			emit(earlier)
+			twoAttempts(emit)
+			emit(&event.Retry{Attempt: 3, Story: "s1"})
+		},
 	} {
 		var out strings.Builder
 		summary := NewSummary(&out)

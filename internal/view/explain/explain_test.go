@@ -67,6 +67,8 @@ func TestWhatIsStalledNowComesFirst(t *testing.T) {
 	stalled, paused, over := viewtest.Dropped(), viewtest.Dropped(), viewtest.Dropped()
 	paused.ID, paused.Story, paused.Onset, paused.Party, paused.Cause = "i2", "s2", viewtest.At(8), verdict.None, verdict.Thinking.Cause
 	over.ID, over.Story, over.Onset, over.State, over.Party, over.Cause = "i3", "s3", viewtest.At(9), event.Settled, verdict.Upstream, verdict.Reset.Cause
+	resumed := *paused
+	resumed.State = event.Settled
 	for _, c := range []struct {
 		incidents   []*event.Incident
 		at          float64
@@ -75,6 +77,7 @@ func TestWhatIsStalledNowComesFirst(t *testing.T) {
 		{nil, 20, "Nothing is stalled now.\nNo incident", ""},
 		{[]*event.Incident{over, paused, stalled}, 20, "FIREWALL", "FIREWALL dropped this connection (proven) · 15 s · 1 more"},
 		{[]*event.Incident{over}, 20, "Nothing is stalled now.\nThe latest incident was 11 s ago:\n\nUPSTREAM", "UPSTREAM reset the connection (proven) · 11 s ago"},
+		{[]*event.Incident{&resumed}, 20, "Nothing", ""},
 		{[]*event.Incident{over}, 3600, "Nothing", ""},
 	} {
 		if got := ansi.Strip(why(80, c.incidents...)); !strings.HasPrefix(got, c.opens) {

@@ -8,6 +8,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"streamwatch/correlate/event"
+	"streamwatch/correlate/verdict"
 	"streamwatch/internal/view"
 	"streamwatch/internal/view/text"
 )
@@ -104,16 +105,15 @@ func inFlight(streams []event.Stream, now time.Time, width int) []string {
 // StatusLine says in one plain line what is wrong now or was just now. It is
 // empty if all is well.
 func StatusLine(stories []*view.Story, now time.Time) string {
+	stories = slices.DeleteFunc(byUrgency(stories), func(s *view.Story) bool {
+		return !s.Open() && (s.Main().Party == verdict.None || now.Sub(s.Last().Time) > fresh)
+	})
 	if len(stories) == 0 {
 		return ""
 	}
-	stories = byUrgency(stories)
 	s := stories[0]
 	in := s.Current()
 	if !s.Open() {
-		if now.Sub(s.Last().Time) > fresh {
-			return ""
-		}
 		return view.Verdict(in) + " · " + ago(s, now)
 	}
 	line := view.Verdict(in) + " · " + text.Duration(max(0, now.Sub(view.Began(in))).Round(time.Second))
