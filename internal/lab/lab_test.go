@@ -58,7 +58,4 @@ func TestClaudeCodeUsesOneStepForEachRequest(t *testing.T) {
 	if seen := server.Requests(); len(seen) < 2 || !strings.Contains(string(seen[1].Body), `"content":"42"`) {
 		t.Errorf("%d requests, and the second lacks the tool's result", len(seen))
 	}
-	for _, r := range server.Log() {
-		t.Log(r.Method, r.Path, len(r.Body), r.Aside)
-	}
 }
