@@ -18,6 +18,23 @@ static __always_inline bool is_control(u32 size, bool out)
 	return size <= CONTROL_SIZE && (out || NO_REPLY_SIZES >> size & 1);
 }
 
+// HTTP/2's frames without a payload, and those with four bytes, such as WINDOW_UPDATE.
+#define EMPTY_FRAME 9
+#define SHORT_FRAME 13
+#define MAX_UPDATES 12
+
+// is_chatter is true of a server's record that comes before its reply and only
+// keeps the upload going. Window updates can share a record.
+static __always_inline bool is_chatter(struct flow *f, u32 size)
+{
+	struct exchange *x = &f->exchange;
+	if (!x->first && (size == EMPTY_FRAME || size == SHORT_FRAME || size == EMPTY_FRAME + SHORT_FRAME || size == 2 * SHORT_FRAME))
+		f->http2 = true;
+	u32 rest = size % SHORT_FRAME;
+	bool updates = f->http2 && x->up > 4096 && size <= MAX_UPDATES * SHORT_FRAME && (!rest || rest == EMPTY_FRAME);
+	return (updates || is_control(size, false)) && (!x->first || !x->acked);
+}
+
 // Records closer than this were written together.
 #define BURST_GAP 20000000
 
@@ -32,11 +49,12 @@ static __always_inline void begin_exchange(struct flow *f, u64 now)
 	x->start = now;
 }
 
-// on_request notes that the client sends size bytes, of a new turn if the last had a reply.
+// on_request notes that the client sends size bytes, of a new turn if the last
+// had a reply or is long over.
 static __always_inline void on_request(struct flow *f, u32 size, u64 now)
 {
 	struct exchange *x = &f->exchange;
-	if (!x->start || x->first)
+	if (!x->start || x->first || (x->acked && now > x->acked + report_gap))
 		begin_exchange(f, now);
 	x->up += size;
 	x->sent = now;
@@ -49,6 +67,8 @@ static __always_inline void on_control(struct flow *f, u32 size, u64 now)
 	x->control = now;
 	x->control_size = size;
 	x->controls++;
+	if (size == EMPTY_FRAME || size == EMPTY_FRAME + SHORT_FRAME)
+		f->http2 = true; // it acknowledges the server's settings
 }
 
 // on_reply notes a record of the server. A late one filled a hole: it is not the newest.

@@ -93,7 +93,7 @@ struct flow {
 	enum mode mode;
 	u8 overhead; // bytes that encryption adds to a record
 	u8 syn_ttl;
-	bool adopted, outer, cipher_changed, tls12;
+	bool adopted, outer, cipher_changed, tls12, http2;
 };
 
 enum kind {

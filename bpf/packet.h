@@ -21,7 +21,7 @@ struct packet {
 	struct segment segment;
 	u32 payload; // offset in the skb
 	u32 control; // bytes that belong to control-sized records and alerts
-	bool out;
+	bool out, replies;
 };
 
 static __always_inline bool read_ip(struct __sk_buff *skb, u32 offset, struct ip *ip)

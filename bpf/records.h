@@ -54,9 +54,13 @@ static __always_inline void on_record(struct flow *f, struct packet *p, u8 type,
 
 	s->records++;
 	s->alert = alert ? now : 0;
-	if (alert || type != TLS_DATA || is_control(size, p->out))
+	// A record that follows the reply's first in the same segment is part of it.
+	bool chatter = !p->out && !p->replies && type == TLS_DATA && f->mode == MODE_SECURE && is_chatter(f, size);
+	if (alert || chatter || type != TLS_DATA || is_control(size, p->out))
 		p->control += TLS_HEADER + length;
-	if (alert)
+	else
+		p->replies = true;
+	if (alert || chatter)
 		return;
 	if (f->mode == MODE_HELLO) {
 		if (p->out)

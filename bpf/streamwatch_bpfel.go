@@ -87,7 +87,7 @@ type KernelFlow struct {
 	Outer          bool
 	CipherChanged  bool
 	Tls12          bool
-	_              [1]byte
+	Http2          bool
 }
 
 type KernelInterest uint8

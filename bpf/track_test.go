@@ -119,7 +119,7 @@ func (p *peer) request() {
 var nearWrap = rapid.OneOf(rapid.Uint32(), rapid.Uint32Range(math.MaxUint32-6000, math.MaxUint32), rapid.Uint32Range(math.MaxInt32-6000, math.MaxInt32))
 
 func reply(t *rapid.T, largest int) (stream []byte, sizes []uint16, bounds []int) {
-	sizes = rapid.SliceOfN(rapid.Uint16Range(3, uint16(largest)), 4, 40).Draw(t, "sizes")
+	sizes = rapid.SliceOfN(rapid.Uint16Range(35, uint16(largest)), 4, 40).Draw(t, "sizes")
 	for _, size := range sizes {
 		bounds = append(bounds, len(stream))
 		stream = append(stream, record(23, int(size)+overhead)...)
@@ -208,6 +208,28 @@ func TestAnyReorderingIsExactOrOwnsUpAndRecovers(t *testing.T) {
 			t.Fatalf("the next whole record did not end the blindness: %+v", f.In)
 		}
 	})
+}
+
+func TestWindowUpdatesAreNoReply(t *testing.T) {
+	p := connect(t, load(t), 1000, 2000)
+	p.request()
+	exchange := func(sizes ...int) KernelExchange {
+		for _, size := range sizes {
+			data := record(23, size+overhead)
+			p.deliver(data, 0, len(data))
+			p.in += uint32(len(data))
+		}
+		return p.flow().Exchange
+	}
+	for range 4 {
+		p.send(record(23, 1200))
+	}
+	if x := exchange(13, 9, 39, 91, 22); x.First != 0 || x.Records != 0 {
+		t.Fatalf("window updates were taken for a reply: %+v", x)
+	}
+	if x := exchange(200, 130, 9); x.Records != 3 || x.Tail != [4]uint16{9, 130, 200} {
+		t.Fatalf("the reply was miscounted: %+v", x)
+	}
 }
 
 func TestDataFarBeyondTheWindowIsIgnored(t *testing.T) {

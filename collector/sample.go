@@ -14,7 +14,7 @@ func ahead(a, b uint32) uint32 { return uint32(max(0, int32(a-b))) }
 func (c *clock) sample(snapshot *bpf.KernelSnapshot) *observe.Sample {
 	f, socket := &snapshot.Flow, &snapshot.Flow.Socket
 	s := &observe.Sample{
-		Conn: observe.ConnID(f.Cookie), Mode: observe.Mode(f.Mode), TLS12: f.Tls12,
+		Conn: observe.ConnID(f.Cookie), Mode: observe.Mode(f.Mode), TLS12: f.Tls12, HTTP2: f.Http2,
 		Opened: c.at(f.Opened), Established: c.at(f.Established), Hello: c.at(f.Hello), Secured: c.at(f.Secured),
 		Out: c.side(&f.Out, true), In: c.side(&f.In, false), Exchange: c.exchange(&f.Exchange),
 		Reset: c.packet(&f.Reset, false), SynTTL: f.SynTtl, Error: syscall.Errno(socket.Error),

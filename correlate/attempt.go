@@ -225,7 +225,7 @@ func (r *request) repeatsPreliminary() bool {
 // Code leaves out one kind that does: the request that compacts a conversation.
 func (r *request) journaled() bool {
 	p := r.conn.process
-	if !p.journal || r.attempt != nil || r.up() < leastPrompt || between(r.start, r.conn.sampled) < filesLag {
+	if !p.journal || r.attempt != nil || r.up() < leastPrompt || !r.aged {
 		return p.journal
 	}
 	if records, _ := r.answer(); records > 0 {

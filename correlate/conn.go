@@ -134,7 +134,7 @@ func (c *Correlator) onSample(s *observe.Sample, at time.Time) {
 	}
 	r := k.request
 	k.sampled, k.closed = at, s.Edge == observe.Close
-	k.http2 = k.http2 || s.Mode != observe.Plain && opensHTTP2(&s.Exchange)
+	k.http2 = s.HTTP2 || s.Exchange.Controls > 0 && s.Exchange.ControlSize != lastChunkSize || k.http2
 	if s.Exchange.Number > r.exchange && r.sample != unsampled {
 		// A turn was lost. The kernel holds the present exchange whole all the same.
 		r.partial = true
@@ -145,7 +145,7 @@ func (c *Correlator) onSample(s *observe.Sample, at time.Time) {
 		if records, _ := r.answer(); k.Leg && k.http2 && records > 0 && r.reading() != ended {
 			k.shared = true
 		}
-		if r.continues(at) {
+		if r.continues(at, c.StallAfter) {
 			r.carryOn(at)
 		} else {
 			r = c.nextRequest(r, at)

@@ -33,6 +33,11 @@ type history struct {
 	lumps int
 	lump  int64
 	burst int
+	// lull is the latest long pause, which ended at woke with wokeAt bytes come.
+	// rush is how many more came at once after it.
+	lull         time.Duration
+	woke         time.Time
+	wokeAt, rush int64
 	// unreadSince is when the client last read while data was waiting.
 	unreadSince time.Time
 	// slept is how long the machine was suspended meanwhile.
@@ -62,12 +67,28 @@ func (r *request) note(before *observe.Sample, at time.Time) {
 	}
 	r.pause = max(r.pause, x.Gap, x.LongestGap)
 	r.noteLump()
+	r.noteRush(old)
 
 	read := s.In.Bytes-int64(s.Unread) > before.In.Bytes-int64(before.Unread)
-	if s.Unread <= maxChatter/2 { // a client leaves tickets and alerts on an idle connection
+	if !r.unreadSince.IsZero() && !r.conn.Leg {
+		r.revived = at // the server's silence does not count while the client holds it up
+	}
+	// A client leaves tickets and alerts on an idle connection, and may not read while it uploads.
+	if s.Unread <= maxChatter/2 || s.Unacked > leastPrompt {
 		r.unreadSince = time.Time{}
 	} else if read || r.unreadSince.IsZero() {
 		r.unreadSince = at
+	}
+}
+
+// noteRush allows for the round trips that a server needs to send much after a pause.
+func (r *request) noteRush(old *observe.Exchange) {
+	x := &r.sample.Exchange
+	if x.Bursts != old.Bursts && x.Gap >= max(r.lull, leastBackoff) {
+		r.lull, r.woke, r.wokeAt, r.rush = x.Gap, x.Last, old.Down, 0
+	}
+	if x.Last.Sub(r.woke) < leastBackoff/2+4*r.sample.RTT {
+		r.rush = x.Down - r.wokeAt
 	}
 }
 

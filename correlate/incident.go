@@ -53,6 +53,9 @@ func (c *Correlator) raise(r *request, j *judgement) {
 	if j.despiteAnswer && r.end == notOver && r.silence() < c.probeAfter() && r.pause >= c.probeAfter() && old == nil {
 		r.onset, r.recovered = r.progress().Add(-r.pause), r.progress()
 	}
+	if wait := r.wait(); r.short() && wait >= c.probeAfter() && r.silence() < wait {
+		r.onset = r.sample.Exchange.Sent // the time until a late error is lost too
+	}
 	w := r.outer()
 	in.Party, in.Cause, in.Certainty = j.verdict.Party, j.verdict.Cause, j.certainty
 	in.Evidence, in.RuledOut = c.repetition(r, j), j.ruledOut

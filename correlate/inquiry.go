@@ -277,6 +277,9 @@ func (c *Correlator) examineEnd(r *request) bool {
 	if !ok || w.asking() && !w.finding(observe.TestSilence).Partial {
 		return false
 	}
+	if _, alive := w.alive(); alive && w == r && r.silence() >= c.StallAfter && !c.knowCertificate(r) {
+		return false
+	}
 	if w.end == notOver || w.conn.Route.Local {
 		return true
 	}

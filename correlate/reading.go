@@ -78,28 +78,17 @@ func (r *request) answer() (records int, bytes int64) {
 	return records, bytes
 }
 
-// isChatter is true of a record that only keeps the connection going.
+// isChatter is true of a record that only keeps the connection going. The kernel
+// leaves most of these out, but cannot once a session ticket has come.
 func (r *request) isChatter(size uint16, index int, first bool) bool {
-	const continueSize, maxUpdates = 25, 12 * frameSize
+	const continueSize = 25
 	s, x := r.sample, &r.sample.Exchange
 	if size <= endStreamSize || size == continueSize || isControlFrame(size) || size == frameSize+endStreamSize {
 		return true
 	}
-	if !r.conn.http2 {
-		return false
-	}
-	// Window updates come during the upload, and several may share a record.
 	came := x.Start.Add(time.Duration(x.HeadMicros[index]) * time.Microsecond)
-	updates := size <= maxUpdates && (size%frameSize == 0 || size%frameSize == endStreamSize) && r.up() > 4<<10
-	return updates && (x.Acked.IsZero() || came.Sub(x.Acked) < s.RTT+time.Second) || first && size <= maxSettings && came.Sub(s.Secured) < 2*s.RTT+time.Second
-}
-
-// opensHTTP2 says that a connection's first records can only be HTTP/2's.
-func opensHTTP2(x *observe.Exchange) bool {
-	frames := func(size uint16) bool {
-		return size == endStreamSize || size == frameSize || size == 2*frameSize || size == frameSize+endStreamSize
-	}
-	return x.Controls > 0 && x.ControlSize != lastChunkSize || frames(x.Head[0]) || x.Head[0] <= maxSettings && frames(x.Head[1])
+	settings := size <= maxSettings || size%frameSize == 0 && size < maxDelta
+	return r.conn.http2 && first && settings && came.Sub(latest(s.Secured, x.Acked)) < 2*s.RTT+time.Second
 }
 
 // tail returns the sizes of the last records, newest first, without HTTP/2's control frames.
@@ -135,17 +124,17 @@ func (r *request) reading() reading {
 	}
 	tail := r.tail()
 	switch {
+	case s.Missing > 0:
+		return midStream
 	case records > 1 && len(tail) > 0 && (tail[0] == lastChunkSize || tail[0] == endStreamSize):
 		return ended
 	case r.mayBeCancelled() && !r.mayBeReset():
 		return cancelled
-	case records == 0 && s.Missing == 0:
+	case records == 0:
 		if slices.ContainsFunc(r.chatter, func(size uint16) bool { return size > maxChatter/2 }) {
 			return ambiguous // the server answered before the upload was over
 		}
 		return noReply
-	case s.Missing > 0:
-		return midStream
 	case !r.unfinished(tail, records, bytes) && (!r.mayBeReset() || s.In.Moved.Sub(x.Last) < time.Second):
 		return ambiguous
 	case r.mayBeReset():
@@ -208,7 +197,7 @@ func (r *request) mayBeCancelled() bool {
 	const prompt = 50 * time.Millisecond
 	s, x := r.sample, &r.sample.Exchange
 	size := x.ControlSize
-	if !r.conn.http2 || size != frameSize && size != frameSize+pingFrameSize && size != 2*frameSize && size != frameSize+endStreamSize {
+	if !r.conn.http2 || size != frameSize && size != frameSize+pingFrameSize {
 		return false
 	}
 	if records, _ := r.answer(); records == 0 {

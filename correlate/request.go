@@ -217,7 +217,7 @@ func (r *request) silence() time.Duration {
 }
 
 // continues says that the turn which the client begins now is more of this request.
-func (r *request) continues(at time.Time) bool {
+func (r *request) continues(at time.Time, stallAfter time.Duration) bool {
 	x := &r.sample.Exchange
 	if r.end != notOver {
 		return false
@@ -227,6 +227,9 @@ func (r *request) continues(at time.Time) bool {
 	}
 	if x.Start.IsZero() {
 		return false // the request that was under way when the connection was adopted
+	}
+	if r.conn.http2 && r.uploaded() && at.Sub(r.progress()) >= stallAfter {
+		return false // no upload pauses for so long
 	}
 	records, _ := r.answer()
 	soon := at.Sub(x.Sent) < 2*r.sample.RTT+100*time.Millisecond

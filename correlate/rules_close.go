@@ -201,7 +201,7 @@ func closedEarly(t *trial) *judgement {
 		return nil
 	}
 	// An error's short reply may close the connection too.
-	if t.short() && t.reading() != midStream && t.silence() < leastBackoff/2 && t.outcome().Trouble == "" && !t.sample.In.Alert.IsZero() {
+	if t.short() && t.reading() != midStream && t.silence() < leastBackoff/10 && t.outcome().Trouble == "" && !t.sample.In.Alert.IsZero() {
 		return nil
 	}
 	if w != t.request && !w.broke() {

@@ -95,14 +95,16 @@ func proxyFrozen(t *trial) *judgement {
 		return nil
 	case f.Stopped:
 		j = proven(verdict.Frozen, t.box()+" is stopped").do("Resume it with `kill -CONT %d`, or restart it.", t.conn.Acceptor.PID)
-	case t.wire != t.request && leg.Unread > 0 && t.wire.conn.sampled.Sub(leg.In.Moved) > time.Second/2 || t.wire != t.request && !t.wire.unreadSince.IsZero() && t.wire.conn.sampled.Sub(t.wire.unreadSince) > t.c.probeAfter():
+	case t.end != notOver:
+		return nil
+	case t.wire != t.request && between(t.wire.unreadSince, t.wire.conn.sampled) > t.c.probeAfter():
 		j = proven(verdict.Frozen)
-	case f.Unread > 0 && t.wire == t.request:
+	case f.Unread > leastRequest && t.wire == t.request:
 		j = likely(verdict.Frozen)
 	default:
 		return nil
 	}
-	if t.wire != t.request && leg.Unread > 0 {
+	if t.wire != t.request && leg.Unread > 1 {
 		j.because("%s of the answer have reached %s from %s, and it has not read them", text.Bytes(int64(leg.Unread)), t.box(), t.wire.conn.Peer)
 	}
 	if f.Unread > 0 {

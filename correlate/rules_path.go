@@ -55,6 +55,8 @@ func connectionDead(t *trial) *judgement {
 	lost := text.Count(w.lostProbes(), "probe") + " on the connection got no reply"
 	switch {
 	case w.dead():
+	case f.Skipped != "" && (f.Fresh.Response == observe.Nothing || f.Fresh.Response == observe.NoRoute):
+		lost = "nothing has come for " + text.Duration(t.silence())
 	case f.Fresh.Response != "" && w.sample.Timeouts >= 3:
 		lost = text.Count(int(w.sample.Timeouts), "retransmit") + " or keepalives in a row got no reply"
 	default:

@@ -76,7 +76,6 @@ func (r *request) hint() time.Duration {
 }
 
 func answerBuffered(t *trial) *judgement {
-	x := &t.sample.Exchange
 	records, bytes := t.answer()
 	streaming := t.attempt != nil && !t.attempt.Fallback || t.reply != nil && t.reply.Chunked
 	if t.attempt != nil && t.attempt.Fallback || t.pings > 0 {
@@ -87,12 +86,12 @@ func answerBuffered(t *trial) *judgement {
 	}
 	var j *judgement
 	// Events that were written one by one keep their own small records.
-	lump := x.BurstBytes >= longAnswer && (streaming || !t.conn.Provider || t.behindBox())
+	lump := t.rush >= longAnswer && (streaming || !t.conn.Provider || t.behindBox())
 	switch {
 	case t.lumps >= 2 && t.pause >= t.c.probeAfter():
 		j = likely(verdict.Buffering, fmt.Sprintf("the answer comes in lumps of %s, with up to %s of silence between them", text.Bytes(t.lump), text.Duration(t.pause)))
-	case x.Gap >= t.c.StallAfter && lump && records > 0 && bytes/int64(records) >= leastLump/2 && bytes-x.BurstBytes < leastLump:
-		j = likely(verdict.Buffering, fmt.Sprintf("after %s of silence, %s of the answer came at once", text.Duration(x.Gap), text.Bytes(x.BurstBytes)))
+	case t.lull >= t.c.StallAfter && lump && records > 0 && bytes/int64(records) >= leastLump/2 && t.wokeAt < leastLump:
+		j = likely(verdict.Buffering, fmt.Sprintf("after %s of silence, %s of the answer came at once", text.Duration(t.lull), text.Bytes(t.rush)))
 	default:
 		return nil
 	}
@@ -102,13 +101,26 @@ func answerBuffered(t *trial) *judgement {
 	return j.because("a model's events come one by one, and are small").always()
 }
 
+// lingered says that the client waited for more of the reply before it went on.
+func (t *trial) lingered() bool {
+	reading, silence := t.reading(), t.silence()
+	switch {
+	case reading == ended || silence <= 2*leastBackoff:
+		return false
+	case reading != ambiguous:
+		return true
+	case t.end == left || t.end == vanished:
+		return !t.short() || t.overdue()
+	}
+	// On HTTP/2 a client can abandon a stream, and resend on the same connection.
+	return t.conn.http2 && t.status() == 0 && silence >= t.c.pingOverdue()
+}
+
 // replyRejected fits a reply that arrived in good order, after which the client tried again or gave up.
 func replyRejected(t *trial) *judgement {
 	trouble := t.outcome().Trouble
 	_, bytes := t.answer()
-	gone := t.end == left || t.end == vanished || t.reading() == midStream || t.reading() == cancelled
-	lingered := gone && t.silence() > 2*leastBackoff && t.reading() != ended && (!t.short() || t.overdue() || t.reading() == midStream)
-	if !t.gaveUp() || bytes == 0 || lingered || t.end == timedOut || t.end == destroyed || trouble == observe.TroubleTimeout || t.end == vanished && !t.short() {
+	if !t.gaveUp() || bytes == 0 || t.lingered() || t.end == timedOut || t.end == destroyed || trouble == observe.TroubleTimeout || t.end == vanished && !t.short() {
 		return nil
 	}
 	fellBack := t.resend != nil && t.resend.fallback

@@ -20,7 +20,7 @@ func connectionSilent(t *trial) *judgement {
 	if t.end != notOver {
 		silence = min(silence, t.silence())
 	}
-	if t.stage() == connecting || t.reading() == ended || !t.lasted(silence, t.c.StallAfter) || t.end == reused && (t.resend == nil || t.reading() == ambiguous) {
+	if t.stage() == connecting || t.reading() == ended || !t.lasted(silence, t.c.StallAfter) || t.end == reused && (t.resend == nil || !t.lingered()) {
 		return nil
 	}
 	f := w.finding(observe.TestSilence)
@@ -40,7 +40,7 @@ func connectionSilent(t *trial) *judgement {
 		return unknown("Wait: the client resends within a minute if it was an error.", "a short reply came: an error that asks the client to wait, or the headers of an answer that has stalled")
 	case t.behindBox():
 		return t.silentBehindBox()
-	case !alive && !w.conn.Route.Local:
+	case !alive && !w.conn.Route.Local, !w.uploaded() && !w.sample.PeerFull:
 		j := unknown(t.wouldSettle(f), "nothing has come for "+text.Duration(silence))
 		if f.Skipped != "" {
 			j.because("the connection was not tested: %s", f.Skipped)

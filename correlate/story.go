@@ -30,6 +30,8 @@ type kinship struct {
 	// a resend of, if its own reply bears that out.
 	previous, suspect *request
 	resend            *resend
+	// aged says that the files would have told of it by now.
+	aged bool
 	// fellBack says that the wire shows it to be a resend without streaming.
 	fellBack bool
 	// placed says that the wire has been searched for an earlier attempt.
@@ -123,7 +125,8 @@ func (c *Correlator) place(r *request) {
 	if r.end == notOver && r.incident == nil && (r.stage() != exchanging || x.Up == 0 || !r.uploaded() || x.First.IsZero() && r.silence() < leastBackoff) {
 		return
 	}
-	if p.Client != "" && !c.ending && c.holdBack(r, r.start.Add(filesLag)) {
+	if r.awaitsFiles() {
+		r.heldBack = true
 		return
 	}
 	r.placed = true

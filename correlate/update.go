@@ -20,6 +20,9 @@ func (c *Correlator) update(r *request) {
 	case r.lookup != nil && r.end == notOver && !c.followLookup(r):
 		return
 	}
+	if p := r.conn.process; p.Client != "" && r.attempt == nil && !r.aged {
+		r.aged = c.ending || !p.exited.IsZero() || c.reached(r, r.start.Add(filesLag))
+	}
 	if p := r.conn.process; len(p.attempts) > 0 && (r.attempt == nil || !r.attempt.pinned) {
 		for _, other := range c.match(p) {
 			c.wake(other, c.now.Add(time.Millisecond))
@@ -79,7 +82,7 @@ func (c *Correlator) updateLive(r *request) {
 
 // awaitsFiles says that the client's files may yet tell of the request.
 func (r *request) awaitsFiles() bool {
-	return r.conn.process.Client != "" && r.attempt == nil && r.conn.sampled.Before(r.start.Add(filesLag))
+	return r.conn.process.Client != "" && r.attempt == nil && !r.aged
 }
 
 func (c *Correlator) updateOver(r *request) {
@@ -93,7 +96,7 @@ func (c *Correlator) updateOver(r *request) {
 	if c.suspicious(r) && !c.examineEnd(r) {
 		return
 	}
-	if c.judge(r); r.heldBack || r.asking() || r.outer().asking() {
+	if c.judge(r); r.heldBack || r.awaitsFiles() || r.asking() || r.outer().asking() {
 		return
 	}
 	c.report(r)
@@ -161,19 +164,20 @@ func (c *Correlator) accountable(r *request, j *judgement) bool {
 	case r.gaveUp() || r.incident != nil:
 		return true
 	case r.journaled() && r.attempt == nil:
-		if !c.ending {
-			c.holdBack(r, r.start.Add(filesLag))
-		}
+		r.heldBack = r.heldBack || r.awaitsFiles()
 		return false
 	case r.journaled() && !r.attempt.answered.IsZero():
 		// The client keeps what came of a broken answer, and calls that answered.
 		return r.broke() && r.expects() == something && r.endedAt.Before(r.attempt.answered) || j.despiteAnswer
-	case p.Client != "" && !r.journaled() && !c.ending && c.holdBack(r, r.start.Add(filesLag)):
+	case r.awaitsFiles():
+		r.heldBack = true
 		return false
 	case p.Client == retrycore.ClaudeCode && !r.journaled() && r.stage() == exchanging && r.up() < leastPrompt && !r.conn.Adopted:
 		return false
 	case r.head != nil && !r.head.Post && r.reading() == ended:
 		return false
 	}
-	return r.expects() == something || j.despiteAnswer || r.expects() == maybe && r.conn.Adopted && r.exchange == 0 && r.dead()
+	// A reply that may have been whole is tested once, soon after its last byte. That the
+	// path should have died just then, and after the answer's end, is too much of a chance.
+	return r.expects() == something || j.despiteAnswer || r.expects() == maybe && r.outer().dead()
 }

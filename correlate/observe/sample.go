@@ -32,6 +32,7 @@ type Sample struct {
 	Edge  Edge   `json:"edge,omitempty"`
 	Mode  Mode   `json:"mode,omitempty"`
 	TLS12 bool   `json:"tls12,omitempty"`
+	HTTP2 bool   `json:"http2,omitempty"`
 
 	Opened      time.Time `json:"opened,omitzero"`
 	Established time.Time `json:"established,omitzero"`

@@ -149,7 +149,7 @@ func (t *test) handshake(f *fresh, addr netip.AddrPort) (*os.File, error) {
 		}
 		f.line = l
 	}
-	tag := l.expect(collector.Socket{}, 0)
+	tag := l.expect(collector.Socket{}, shape{})
 	ctx, cancel := context.WithTimeout(t.ctx, connectPatience)
 	defer cancel()
 	err = connectSocket(ctx, file, addr)

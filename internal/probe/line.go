@@ -29,6 +29,7 @@ type line struct {
 
 	mu      sync.Mutex
 	socket  collector.Socket
+	last    shape
 	echoes  []observe.Echo // a probe's tag is its index
 	packets []observe.Packet
 	heard   chan struct{}
@@ -52,18 +53,18 @@ func (l *line) close() {
 }
 
 // expect notes a packet that is about to be sent, and returns its tag.
-func (l *line) expect(s collector.Socket, limit uint8) int {
+func (l *line) expect(s collector.Socket, sh shape) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.socket, l.lastSent = s, l.now()
-	l.echoes = append(l.echoes, observe.Echo{Sent: l.lastSent, Limit: limit, Response: observe.Nothing})
+	l.socket, l.last, l.lastSent = s, sh, l.now()
+	l.echoes = append(l.echoes, observe.Echo{Sent: l.lastSent, Limit: sh.ttl, Response: observe.Nothing})
 	return len(l.echoes) - 1
 }
 
 // send sends a probe as soon as the limits allow, and returns its tag.
 func (l *line) send(ctx context.Context, sh shape) (tag int, err error) {
 	turn := l.lastSent.Add(packetSpacing)
-	if next := l.lastKeepalive.Add(keepaliveSpacing); sh == (shape{}) && next.After(turn) {
+	if next := l.lastKeepalive.Add(keepaliveSpacing); sh.keepalive() && next.After(turn) {
 		turn = next
 	}
 	if !l.sleepUntil(ctx, turn) {
@@ -73,8 +74,8 @@ func (l *line) send(ctx context.Context, sh shape) (tag int, err error) {
 		return 0, err
 	}
 	s := l.state() // last of all: its timestamp must be the latest
-	tag = l.expect(s, sh.ttl)
-	if sh == (shape{}) {
+	tag = l.expect(s, sh)
+	if sh.keepalive() {
 		l.lastKeepalive = l.lastSent
 	}
 	packet, header, err := build(l.local, l.peer, s, sh, uint8(tag))
@@ -146,6 +147,15 @@ func (l *line) hear(r reply) {
 			e = &l.echoes[r.tag]
 		}
 	case h.Flags&observe.RST != 0:
+		tag := s.RcvNxt - h.Seq - 1
+		if l.last.syn {
+			tag = s.SndUna - h.Ack
+		}
+		if l.last.marked && tag >= uint32(len(l.echoes)) {
+			return // it answers the client's own last segments
+		} else if l.last.marked {
+			e = &l.echoes[tag]
+		}
 		response = observe.Refused
 	case h.Flags&observe.SYN != 0:
 		response, ahead = observe.Acknowledged, 0
@@ -198,7 +208,11 @@ func (l *line) await(ctx context.Context, tag int, patience time.Duration) obser
 func (l *line) patience(least time.Duration) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return max(least, min(2*l.socket.RTT+100*time.Millisecond, 3*time.Second))
+	rtt := l.socket.RTT
+	if i := slices.IndexFunc(l.echoes, answered); i >= 0 {
+		rtt = l.echoes[i].RTT // the socket's estimate is far too high after a lost SYN
+	}
+	return max(least, min(2*rtt+100*time.Millisecond, 1500*time.Millisecond))
 }
 
 // ask sends a probe and waits for what it draws.
@@ -207,7 +221,7 @@ func (l *line) ask(ctx context.Context, sh shape) (observe.Echo, error) {
 	if err != nil {
 		return observe.Echo{}, err
 	}
-	if sh == (shape{}) {
+	if sh.keepalive() {
 		return l.await(ctx, tag, l.patience(keepaliveSpacing)), nil
 	}
 	return l.await(ctx, tag, l.patience(packetSpacing)), nil

@@ -25,7 +25,12 @@ type shape struct {
 	// size pads the packet, with bytes that the peer has acknowledged already.
 	size int
 	syn  bool
+	// marked takes the tag off the number that a reset repeats, to tell which probe drew it.
+	marked bool
 }
+
+// keepalive is true of a probe that a live peer answers only twice a second.
+func (sh shape) keepalive() bool { return sh.ttl == 0 && sh.size == 0 && !sh.syn }
 
 func headerSize(peer netip.Addr, timestamps bool) int {
 	size := 20 + 20
@@ -45,6 +50,11 @@ func build(local, peer netip.AddrPort, s collector.Socket, sh shape, tag uint8) 
 	tcp := &layers.TCP{
 		SrcPort: layers.TCPPort(local.Port()), DstPort: layers.TCPPort(peer.Port()),
 		Seq: s.SndUna - uint32(max(1, padding)), Ack: s.RcvNxt, ACK: !sh.syn, SYN: sh.syn, Window: s.Window,
+	}
+	if sh.marked && sh.syn {
+		tcp.Seq -= uint32(tag)
+	} else if sh.marked {
+		tcp.Ack -= uint32(tag) + 1
 	}
 	if s.Timestamps {
 		stamps := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, s.TSVal), s.TSEcho)

@@ -15,7 +15,7 @@ const maxSeek = 8
 // holds it, and if not, from how far the resets come.
 func (t *test) reset(l *line) error {
 	fresh := t.startFresh(l.peer, t.now().Add(-dialSpacing/4))
-	first, err := l.insist(t.ctx, shape{})
+	first, err := l.insist(t.ctx, shape{marked: true})
 	t.finding.Probes = []observe.Echo{first}
 	if err != nil || first.Response == observe.Acknowledged {
 		return err
@@ -47,7 +47,7 @@ func (t *test) reset(l *line) error {
 // seekReset returns the least TTL that draws a reset, or 0. It starts from the
 // guess, so that it usually takes two probes.
 func (t *test) seekReset(l *line, sh shape) (nearest uint8, err error) {
-	sh.ttl = max(1, t.Routers)
+	sh.ttl, sh.marked = max(1, t.Routers), true
 	for range maxSeek {
 		e, err := l.insist(t.ctx, sh)
 		if err != nil {
