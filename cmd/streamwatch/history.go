@@ -26,7 +26,7 @@ type historyCommand struct {
 }
 
 // historyMemory bounds the garbage, which is otherwise collected seldom.
-const historyMemory = 70 << 20
+const historyMemory = 60 << 20
 
 func (c *historyCommand) Run() error {
 	debug.SetGCPercent(400)

@@ -18,6 +18,8 @@ const (
 	maxProjectName = 200
 	// maxTails bounds the transcripts of one process that are kept track of.
 	maxTails = 512
+	// maxSubagentDirs bounds the directories that are searched for them.
+	maxSubagentDirs = 32
 	// keepSessions are followed at once: after /clear, the last one's subagents may still run.
 	keepSessions = 2
 )
@@ -81,7 +83,7 @@ func (c *claudeSource) readAll() {
 		}
 		c.watch(conv.project)
 		c.readFile(conv, conv.main())
-		c.readSubagents(conv, filepath.Join(conv.project, conv.id, "subagents"), 2)
+		c.readSubagents(conv, filepath.Join(conv.project, conv.id, "subagents"), new(maxSubagentDirs))
 	}
 }
 
@@ -231,7 +233,8 @@ func (c *claudeSource) modified(path string) (time.Time, bool) {
 	return time.Unix(h.Stat.Mtim.Unix()).Add(2 * tick), true
 }
 
-func (c *claudeSource) readSubagents(conv *conversation, dir string, depth int) {
+func (c *claudeSource) readSubagents(conv *conversation, dir string, budget *int) {
+	*budget--
 	c.watch(dir)
 	for _, name := range c.root.Names(dir) {
 		path := filepath.Join(dir, name)
@@ -239,8 +242,8 @@ func (c *claudeSource) readSubagents(conv *conversation, dir string, depth int) 
 			if at, ok := c.modified(path); ok && at.After(c.started) && time.Since(at) < time.Hour {
 				c.readFile(conv, path)
 			}
-		} else if depth > 0 && filepath.Ext(name) == "" {
-			c.readSubagents(conv, path, depth-1)
+		} else if *budget > 0 && filepath.Ext(name) == "" {
+			c.readSubagents(conv, path, budget)
 		}
 	}
 }
@@ -280,6 +283,18 @@ func (c *claudeSource) adopt() {
 	}
 	if c.dir == "" {
 		return
+	}
+	for _, s := range c.follower.subscribers {
+		other, ok := s.source.(*claudeSource)
+		if !ok || other == c || other.projects != c.projects {
+			continue
+		}
+		for _, conv := range other.sessions {
+			c.follower.claim(conv.id)
+		}
+		if len(other.sessions) == 0 && other.dir == c.dir {
+			return // a new transcript could be either's
+		}
 	}
 	var changed []string
 	for _, dir := range c.projectDirs(c.dir) {

@@ -10,6 +10,19 @@ import (
 	"streamwatch/correlate/observe"
 )
 
+func init() { SystemDir = "/nonexistent" }
+
+func TestManagedSettingsPin(t *testing.T) {
+	defer func(dir string) { SystemDir = dir }(SystemDir)
+	SystemDir = t.TempDir()
+	appendFile(t, SystemDir+"/claude-code/managed-settings.json", []byte(`{"env":{"A":"base","B":"base"}}`))
+	appendFile(t, SystemDir+"/claude-code/managed-settings.d/10-b.json", []byte(`{"env":{"B":"drop-in"}}`))
+	s := LoadSettings(t.TempDir(), []string{"HOME=" + t.TempDir()}, []string{"--settings", `{"env":{"A":"flag","C":"flag"}}`})
+	if got := fmt.Sprint(s.Get("A"), s.Pinned("A"), s.Get("B"), s.Pinned("B"), s.Get("C"), s.Pinned("C")); got != "basetruedrop-intrueflagfalse" {
+		t.Error(got)
+	}
+}
+
 func TestRecognize(t *testing.T) {
 	for line, want := range map[string]string{
 		"claude -p hi": ClaudeCode,

@@ -48,7 +48,7 @@ func (c codexConfig) flatten(prefix string, table map[string]any, depth int) {
 func loadCodex(p *process) codexConfig {
 	c := codexConfig{}
 	home := codexHome(p)
-	c.merge(p.readShared("/etc/codex/config.toml", maxCodexConfig))
+	c.merge(p.readShared(SystemDir+"/codex/config.toml", maxCodexConfig))
 	c.merge(p.readShared(filepath.Join(home, "config.toml"), maxCodexConfig))
 	flag, _ := flagValue(p.Args, "--profile", "-p")
 	if profile := cmp.Or(flag, c["profile"]); profile != "" {

@@ -268,6 +268,9 @@ func TestReplacedFiles(t *testing.T) {
 	a.write(w.Request())
 	r.await("1 2 answered 1")
 
+	must(t, os.Truncate(path, 1<<40))
+	r.drained("1 2 answered 1")
+
 	must(t, os.Remove(path))
 	must(t, unix.Mkfifo(path, 0o600))
 	r.drained("1 2 answered 1")
@@ -282,6 +285,36 @@ func TestReplacedFiles(t *testing.T) {
 	must(t, os.RemoveAll(a.own+"/projects"))
 	a.write(w.Answer(10).Request())
 	r.await("1 2 answered 1 1")
+}
+
+func TestParallelClientsOfOneProject(t *testing.T) {
+	home, r := t.TempDir(), record(t)
+	owners := map[string]int{}
+	for _, session := range []string{"a", "b", "c"} {
+		a := act(t, "claude", home)
+		owners[session] = a.PID
+		r.Follow(a.Proc)
+		a.status(session, "busy")
+		a.write(lines(session).Request())
+	}
+	r.await("1 1 1")
+	for _, o := range r.seen {
+		if owners[o.Attempt.Conversation] != o.Attempt.PID {
+			t.Errorf("%+v belongs to %v", o.Attempt, owners)
+		}
+	}
+}
+
+// BenchmarkLatency is the time from a line's write to its observation.
+func BenchmarkLatency(b *testing.B) {
+	home, seen := b.TempDir(), make(chan struct{}, 1)
+	f := NewFollower(func(observe.Observation) { seen <- struct{}{} })
+	defer f.Close()
+	appendFile(b, fmt.Sprintf("%s/.claude/sessions/%d.json", home, os.Getpid()), fmt.Appendf(nil, `{"sessionId":"s","cwd":"/","startedAt":%d}`, time.Now().UnixMilli()))
+	f.Follow(Proc{PID: os.Getpid(), UID: uint32(os.Getuid()), Name: "claude", Environ: []string{"HOME=" + home}})
+	for w := lines("s"); b.Loop(); <-seen {
+		appendFile(b, home+"/.claude/projects/-/s.jsonl", w.Request().Take())
+	}
 }
 
 func TestLongProjectName(t *testing.T) {

@@ -22,7 +22,7 @@ const maxDotenv = 64 << 10
 func withDotenv(environ []string, file []byte) []string {
 	file, _ = decode(file)
 	environ = slices.Clone(environ)
-	// One line at a time, as the clients skip a line that they cannot read, and expand nothing.
+	// One line at a time, as the clients skip a line that they cannot read.
 	for line := range bytes.Lines(file) {
 		variables, _ := godotenv.UnmarshalBytes(line)
 		for name, value := range variables {
@@ -44,7 +44,7 @@ type geminiConfig struct {
 func loadGemini(p *process) geminiConfig {
 	home := p.configDir("GEMINI_CLI_HOME", "")
 	var c geminiConfig
-	for _, dir := range []string{"/etc/gemini-cli", p.abs(".gemini"), filepath.Join(home, ".gemini")} {
+	for _, dir := range []string{SystemDir + "/gemini-cli", p.abs(".gemini"), filepath.Join(home, ".gemini")} {
 		data, _ := decode(p.readShared(filepath.Join(dir, "settings.json"), MaxSettings))
 		c.files = append(c.files, data)
 	}

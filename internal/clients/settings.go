@@ -26,11 +26,11 @@ const (
 	Shell   Scope = "shell"
 )
 
-const (
-	managedDir = "/etc/claude-code"
-	// MaxSettings is the size of the largest settings file that is read.
-	MaxSettings = 2 << 20
-)
+// MaxSettings is the size of the largest settings file that is read.
+const MaxSettings = 2 << 20
+
+// SystemDir holds the administrator's settings for each client. Tests move it.
+var SystemDir = "/etc"
 
 // Layer is one source of variables.
 type Layer struct {
@@ -82,6 +82,7 @@ func loadSettings(p *process) *Settings {
 }
 
 func (s *Settings) loadFiles(p *process) {
+	managedDir := SystemDir + "/claude-code"
 	dropIns := p.root.Names(managedDir + "/managed-settings.d")
 	slices.Sort(dropIns)
 	for _, name := range slices.Backward(dropIns) {

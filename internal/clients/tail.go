@@ -32,7 +32,16 @@ func (p *place) checksum(file *os.File) uint32 {
 	return crc32.ChecksumIEEE(last[:n])
 }
 
-func (p *place) holds(file *os.File) bool { return p.known && p.sum == p.checksum(file) }
+func sizeOf(file *os.File) int64 {
+	size, _ := file.Seek(0, io.SeekEnd)
+	return size
+}
+
+// holds reports whether reading can go on at the offset. A leap in size counts
+// as a new file, so that no file can keep the follower reading for long.
+func (p *place) holds(file *os.File) bool {
+	return p.known && p.sum == p.checksum(file) && sizeOf(file)-p.Offset <= lastWindow
+}
 
 // seek moves to the first line that starts after offset, or to the start of the file.
 func (p *place) seek(offset int64) {
@@ -40,13 +49,11 @@ func (p *place) seek(offset int64) {
 }
 
 // seekEnd moves to the file's last few turns.
-func (p *place) seekEnd(file *os.File) {
-	size, _ := file.Seek(0, io.SeekEnd)
-	p.seek(size - maxLine)
-}
+func (p *place) seekEnd(file *os.File) { p.seek(sizeOf(file) - maxLine) }
 
 func (p *place) read(file *os.File, buffer []byte, line func([]byte)) {
-	_, _ = p.Read(file, buffer, line) // after an error, the next change resumes at the offset
+	// After an error, the next change resumes at the offset.
+	_, _ = p.Read(io.NewSectionReader(file, 0, min(sizeOf(file), p.Offset+lastWindow)), &buffer, line)
 	p.known, p.sum = true, p.checksum(file)
 }
 
@@ -90,10 +97,6 @@ func (t *tail) read(path string, idle time.Time) {
 // catchUp reads back far enough to meet the end of a request that lies in the
 // past, so that the attempts after it get their right numbers.
 func (t *tail) catchUp(file *os.File, idle time.Time) {
-	info, err := file.Stat()
-	if err != nil {
-		return
-	}
 	var present []transcript.Attempt
 	for window, whole := int64(firstWindow), false; !whole && window <= lastWindow; window *= 4 {
 		present = present[:0]
@@ -104,7 +107,7 @@ func (t *tail) catchUp(file *os.File, idle time.Time) {
 			}
 		}
 		t.tracker = &transcript.Tracker{Conversation: t.conversation, Sent: keep, Ended: keep}
-		t.place.seek(info.Size() - window)
+		t.place.seek(sizeOf(file) - window)
 		whole = t.place.Offset == 0
 		var line transcript.Line
 		var asked bool

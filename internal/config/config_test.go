@@ -15,6 +15,8 @@ import (
 	"streamwatch/internal/clients"
 )
 
+func init() { clients.SystemDir = "/nonexistent" }
+
 func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {

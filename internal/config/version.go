@@ -90,7 +90,7 @@ func transcriptVersion(path string) (version string) {
 	}
 	lines := transcript.Splitter{Limit: tail, Offset: max(0, info.Size()-tail), Skipping: info.Size() > tail}
 	var line transcript.Line
-	_, _ = lines.Read(file, make([]byte, 64<<10), func(text []byte) {
+	_, _ = lines.Read(file, new(make([]byte, 64<<10)), func(text []byte) {
 		line.Parse(text)
 		version = cmp.Or(string(line.Version), version)
 	})

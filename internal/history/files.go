@@ -21,7 +21,7 @@ const (
 	// maxLine holds a line with the largest image that the API takes, which the client writes twice.
 	maxLine = 16 << 20
 	// maxReaders bounds the memory that such lines take.
-	maxReaders = 3
+	maxReaders = 2
 )
 
 // Scan is a set of transcripts to read.

@@ -138,7 +138,7 @@ func (r *reader) read(path string, c *conversation) error {
 	r.context, r.open, r.attempts, r.calls, r.project = context{}, r.open[:0], r.attempts[:0], calls{}, ""
 
 	lines := transcript.Splitter{Limit: maxLine}
-	rest, err := lines.Read(counted{file, r.progress}, r.buffer, func(text []byte) { r.add(text, &r.skipped.Garbled) })
+	rest, err := lines.Read(counted{file, r.progress}, &r.buffer, func(text []byte) { r.add(text, &r.skipped.Garbled) })
 	r.add(rest, &r.skipped.CutOff)
 	r.skipped.Huge += lines.Huge
 	for i := range r.open {
@@ -220,7 +220,7 @@ func (r *reader) close(o *open) {
 	}
 	// A user who stops a resend has waited for nothing.
 	if a.is(failed) || a.is(cancelled) && a.is(retry) {
-		a.lost = int32(min(max(cmp.Or(o.resent, o.Ended).Sub(o.Sent).Milliseconds(), 0), math.MaxInt32))
+		a.lost = int32(min(max(cmp.Or(o.resent, o.Over).Sub(o.Sent).Milliseconds(), 0), math.MaxInt32))
 	}
 	a.class = unique.Make(c)
 	r.attempts = append(r.attempts, a)

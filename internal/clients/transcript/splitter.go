@@ -19,10 +19,10 @@ type Splitter struct {
 }
 
 // Read hands each complete line from Offset on to line, and returns what
-// follows the last line break. It works in buf, and in a larger buffer of its
-// own for a line that does not fit.
-func (s *Splitter) Read(file io.ReaderAt, buf []byte, line func([]byte)) (rest []byte, err error) {
-	for held := 0; ; {
+// follows the last line break. It works in *buffer, and puts a larger one
+// there for a line that does not fit.
+func (s *Splitter) Read(file io.ReaderAt, buffer *[]byte, line func([]byte)) (rest []byte, err error) {
+	for held, buf := 0, *buffer; ; {
 		n, err := file.ReadAt(buf[held:], s.Offset+int64(held))
 		rest = s.split(buf[:held+n], line)
 		if len(rest) > s.Limit && !s.Skipping {
@@ -40,7 +40,8 @@ func (s *Splitter) Read(file io.ReaderAt, buf []byte, line func([]byte)) (rest [
 			return nil, err
 		}
 		if len(rest) == len(buf) {
-			buf = make([]byte, min(4*len(buf), s.Limit+1))
+			buf = make([]byte, min(4*len(buf)+1, s.Limit+1))
+			*buffer = buf
 		}
 		held = copy(buf, rest)
 	}

@@ -15,7 +15,8 @@ type Attempt struct {
 	observe.Attempt
 	// Outcome is the latest; its Result is empty while the attempt is in flight.
 	Outcome observe.Outcome
-	Ended   time.Time
+	// Over is the time of the Outcome.
+	Over time.Time
 	// Tokens is the size of the context, if any answer began.
 	Tokens int
 	// Continued marks a Failed attempt after which the turn went on with the part that came.
@@ -150,7 +151,7 @@ func (t *Tracker) end(a *Attempt, at time.Time, o observe.Outcome) {
 	if o.Result == observe.Failed || o.Result == observe.Cancelled {
 		a.endTurn(at)
 	}
-	a.Outcome, a.Ended = o, at
+	a.Outcome, a.Over = o, at
 	t.Ended(a)
 }
 
@@ -216,7 +217,7 @@ func (a *Attempt) fallsBack(prev *Attempt, r *request) bool {
 // infer makes up for the missing Request line of an older version: the attempt
 // went out after the last input, or after the wait that the last error named.
 func (t *Tracker) infer(l *Line) *Attempt {
-	a := &Attempt{Attempt: observe.Attempt{Sent: t.lastInput, ID: string(l.UUID), Estimated: true}}
+	a := &Attempt{Attempt: observe.Attempt{Sent: t.lastInput, ID: string(l.UUID), Estimated: true, Ended: l.Time}}
 	if a.ID == "" {
 		a.ID = t.Conversation + "@" + l.Time.Format(time.RFC3339Nano)
 	}
@@ -227,7 +228,7 @@ func (t *Tracker) infer(l *Line) *Attempt {
 		a.Model = prev.Model
 	}
 	if prev != nil && prev.Pending() && !prev.overBy(l.Time) {
-		a.Sent = prev.Ended.Add(prev.Outcome.RetryIn)
+		a.Sent = prev.Over.Add(prev.Outcome.RetryIn)
 	} else {
 		prev = nil
 	}

@@ -125,7 +125,7 @@ func TestSplitterMatchesAPlainSplit(t *testing.T) {
 		buffer := make([]byte, rapid.IntRange(1, 50).Draw(t, "buffer"))
 		for size := 0; size < len(data); {
 			size = rapid.IntRange(size+1, len(data)).Draw(t, "written")
-			if _, err := s.Read(strings.NewReader(data[:size]), buffer, func(line []byte) { got += string(line) + "|" }); err != nil {
+			if _, err := s.Read(strings.NewReader(data[:size]), &buffer, func(line []byte) { got += string(line) + "|" }); err != nil {
 				t.Fatal(err)
 			}
 		}
