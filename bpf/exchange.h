@@ -22,13 +22,14 @@ static __always_inline bool is_control(u32 size, bool out)
 #define EMPTY_FRAME 9
 #define SHORT_FRAME 13
 #define MAX_UPDATES 12
+#define MAX_SETTINGS 100
 
 // is_chatter is true of a server's record that comes before its reply and only
 // keeps the upload going. Window updates can share a record.
 static __always_inline bool is_chatter(struct flow *f, u32 size)
 {
 	struct exchange *x = &f->exchange;
-	if (!x->first && (size == EMPTY_FRAME || size == SHORT_FRAME || size == EMPTY_FRAME + SHORT_FRAME || size == 2 * SHORT_FRAME))
+	if (x->down <= MAX_SETTINGS && (size == EMPTY_FRAME || size == SHORT_FRAME || size == EMPTY_FRAME + SHORT_FRAME || size == 2 * SHORT_FRAME))
 		f->http2 = true;
 	u32 rest = size % SHORT_FRAME;
 	bool updates = f->http2 && x->up > 4096 && size <= MAX_UPDATES * SHORT_FRAME && (!rest || rest == EMPTY_FRAME);

@@ -228,6 +228,12 @@ func (r *request) journaled() bool {
 	if !p.journal || r.attempt != nil || r.up() < leastPrompt || !r.aged {
 		return p.journal
 	}
+	repeated := func(other *request) bool {
+		return other.incident != nil && other.attempt == nil && sameSize(other, r, 64)
+	}
+	if r.previous != nil || slices.ContainsFunc(p.awaited, repeated) {
+		return false
+	}
 	if records, _ := r.answer(); records > 0 {
 		return r.short() && r.reading() != midStream
 	}

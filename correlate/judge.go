@@ -53,7 +53,7 @@ type judgement struct {
 	certainty verdict.Certainty
 	evidence  []string
 	ruledOut  []string
-	// advice goes before the verdict's own.
+	// advice replaces the verdict's own.
 	advice string
 	// hops are the routers that were asked, and culprit the address of the one at fault.
 	hops    []observe.Echo

@@ -58,13 +58,19 @@ func (r *request) answer() (records int, bytes int64) {
 	}
 	head := x.Head[:min(x.Records, len(x.Head))]
 	first, tickets := r.conn.used == 0 && !r.conn.Adopted, 0
+	isSettings := func(size uint16) bool { return size > endStreamSize && size <= maxSettings && !isControlFrame(size) }
+	settings := slices.ContainsFunc(r.chatter, isSettings)
 	prompt := x.First.Sub(s.Secured) < 2*s.RTT+100*time.Millisecond
 	for i, size := range head {
 		ticket := first && !s.TLS12 && tickets < 2 && x.Down-bytes+int64(size) < maxChatter &&
 			(i < x.Early && prompt || i+1 < len(head) && head[i+1] == size ||
 				i > 0 && head[i-1] == size || slices.Contains(r.chatter, size))
+		came := x.Start.Add(time.Duration(x.HeadMicros[i]) * time.Microsecond)
+		early := first && came.Sub(latest(s.Secured, x.Acked)) < 2*s.RTT+time.Second
 		switch {
-		case r.isChatter(size, i, first):
+		case early && r.conn.http2 && !settings && isSettings(size):
+			settings = true
+		case r.keepsGoing(size, early):
 		case ticket:
 			tickets++
 		default:
@@ -78,17 +84,12 @@ func (r *request) answer() (records int, bytes int64) {
 	return records, bytes
 }
 
-// isChatter is true of a record that only keeps the connection going. The kernel
-// leaves most of these out, but cannot once a session ticket has come.
-func (r *request) isChatter(size uint16, index int, first bool) bool {
+// keepsGoing is true of a record that only keeps the connection going. The kernel
+// leaves most of these out, but cannot once a ticket or the settings have come.
+func (r *request) keepsGoing(size uint16, early bool) bool {
 	const continueSize = 25
-	s, x := r.sample, &r.sample.Exchange
-	if size <= endStreamSize || size == continueSize || isControlFrame(size) || size == frameSize+endStreamSize {
-		return true
-	}
-	came := x.Start.Add(time.Duration(x.HeadMicros[index]) * time.Microsecond)
-	settings := size <= maxSettings || size%frameSize == 0 && size < maxDelta
-	return r.conn.http2 && first && settings && came.Sub(latest(s.Secured, x.Acked)) < 2*s.RTT+time.Second
+	updates := r.conn.http2 && early && r.up() > 4<<10 && size < maxDelta && (size%frameSize == 0 || size%frameSize == endStreamSize)
+	return size <= endStreamSize || size == continueSize || isControlFrame(size) || size == frameSize+endStreamSize || updates
 }
 
 // tail returns the sizes of the last records, newest first, without HTTP/2's control frames.

@@ -152,6 +152,10 @@ func (c *Correlator) finishRequest(r *request, end ending, at time.Time) {
 		end, at = hungUp, r.sample.In.Moved
 		r.frozen = midStream
 	}
+	// No server that has finished a stream resets its connection in the same breath.
+	if records, _ := r.answer(); end == reset && r.frozen == ambiguous && records >= 4 && r.sample.In.Alert.IsZero() && at.Sub(r.lastProgress) < leastBackoff {
+		r.frozen = midStream
+	}
 	r.end, r.endedAt = end, at
 	if !r.conn.Leg {
 		r.conn.endpoint.learn(r)
@@ -236,7 +240,8 @@ func (r *request) continues(at time.Time, stallAfter time.Duration) bool {
 	// The upload can go on between two session tickets.
 	ticket := r.conn.used == 0 && !r.sample.TLS12 && r.sample.Mode == observe.Secure && records == 1 && x.Down < maxChatter/2 &&
 		r.up() > maxChatter && at.Sub(x.Sent) < r.sample.RTT+20*time.Millisecond
-	return records == 0 && !r.sample.Blind || ticket || soon && (x.Acked.IsZero() || r.sample.Blind && x.Down < maxChatter)
+	settings := r.conn.used == 0 && r.sample.Mode == observe.Secure && soon && x.Down <= maxSettings && r.up() > maxChatter
+	return records == 0 && !r.sample.Blind || ticket || settings || soon && (x.Acked.IsZero() || r.sample.Blind && x.Down < maxChatter)
 }
 
 func (r *request) carryOn(at time.Time) {

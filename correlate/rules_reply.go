@@ -125,7 +125,7 @@ func replyRejected(t *trial) *judgement {
 	}
 	fellBack := t.resend != nil && t.resend.fallback
 	// After an error event the stream ends, and the client backs off.
-	brokeOff := t.end == left && t.resend != nil && t.resend.at.Sub(t.endedAt) < 2*leastBackoff && t.status() == 0 && !t.short()
+	brokeOff := t.end == left && t.resend != nil && t.resend.at.Sub(t.endedAt) < 3*leastBackoff && t.status() == 0 && !t.short()
 	afterErrors := t.previous != nil && t.previous.incident != nil && t.previous.incident.Verdict() == verdict.ErrorStatus
 	switch {
 	case trouble == observe.TroubleErrorEvent:

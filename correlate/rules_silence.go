@@ -7,6 +7,7 @@ import (
 	"streamwatch/correlate/observe"
 	"streamwatch/correlate/verdict"
 	"streamwatch/internal/view/text"
+	"streamwatch/retrycore"
 )
 
 // This file holds the rules about a connection on which nothing is wrong but silence.
@@ -75,6 +76,9 @@ func connectionSilent(t *trial) *judgement {
 	}
 	if stuck := t.conversationStuck(); stuck != nil {
 		return stuck
+	}
+	if t.conn.process.Client == retrycore.ClaudeCode {
+		j.do("%s `streamwatch config --apply interactive` makes Claude Code resend sooner.", verdict.Silent.Advice)
 	}
 	return j.because("not even a ping has come for %s", text.Duration(silence))
 }

@@ -14,7 +14,7 @@ const (
 	// doubtWindow is how soon a request must come again to cast doubt on a reply that may have been whole.
 	doubtWindow = 10 * time.Second
 	// leastBackoff is shorter than any client's first delay.
-	leastBackoff = 200 * time.Millisecond
+	leastBackoff = 150 * time.Millisecond
 	// raceWindow is how closely a client tries one address after another.
 	raceWindow = 350 * time.Millisecond
 )
@@ -111,7 +111,7 @@ func sameSize(a, b *request, slack int64) bool {
 		slack += maxChatter // the hello may be counted in
 	}
 	if a.conn.http2 || b.conn.http2 {
-		slack += 250 // the preface, and headers that are compressed the second time
+		slack += 250 + min(a.up()/40, 2000) // the preface, and headers that are compressed the second time
 	}
 	return max(a.up()-b.up(), b.up()-a.up()) <= slack
 }
@@ -209,7 +209,7 @@ func (c *Correlator) confirm(r *request) {
 			return
 		}
 	default:
-		if r.incident == nil && (bytes <= bytesBefore+closingEvents/2 || sameEnd(before, r)) {
+		if r.incident == nil && before.previous == nil && (bytes <= bytesBefore+closingEvents/2 || sameEnd(before, r)) {
 			return
 		}
 	}
@@ -255,6 +255,10 @@ func (c *Correlator) link(before, r *request) {
 		c.link(first, before)
 	}
 	r.previous, r.suspect, r.number = before, nil, before.number+1
+	if r.story = ""; r.incident != nil && !r.settled {
+		r.incident.Story, r.incident.Attempt = c.storyOf(r), r.number
+		c.emit(event.TypeIncident, new(*r.incident))
+	}
 	source := inferred
 	if before.outcome().Result == observe.Retrying {
 		source = before.attempt.Source

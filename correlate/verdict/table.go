@@ -4,7 +4,7 @@ package verdict
 var (
 	Silent = declare(Verdict{
 		Party: Upstream, Cause: "silent", Headline: "stopped answering",
-		Advice:  "Your network is fine. Resend the request; if it repeats, check the provider's status page or tell the relay's operator. `streamwatch config --apply interactive` makes Claude Code resend sooner.",
+		Advice:  "Your network is fine. Resend the request; if it repeats, check the provider's status page or tell the relay's operator.",
 		Meaning: "The server took the whole request and its machine still answers, but it sends nothing, not even the pings that it sends while a model thinks.",
 	})
 	Reset = declare(Verdict{
@@ -19,12 +19,12 @@ var (
 	})
 	ErrorStatus = declare(Verdict{
 		Party: Upstream, Cause: "error_status", Headline: "answered with an error",
-		Advice:  "Wait for the client's retries, or check the provider's status page. CLAUDE_CODE_RETRY_WATCHDOG=1 makes Claude Code outwait 429 and 529.",
+		Advice:  "Wait for the client's retries, or check the provider's status page. `streamwatch config --apply batch` makes Claude Code outwait 429 and 529.",
 		Meaning: "The request arrived and the server said no: it is overloaded, limits your rate or has a fault of its own. The network worked.",
 	})
 	EdgeTimeout = declare(Verdict{
 		Party: Upstream, Cause: "edge_timeout", Headline: "timed out at its CDN",
-		Advice:  "Claude Code will not retry this by itself: resend, or use `streamwatch run --proxy` or CLAUDE_CODE_RETRY_WATCHDOG=1. The relay's operator can cure it by sending headers and keep-alives early.",
+		Advice:  "Claude Code will not retry this by itself: resend, or use `streamwatch run --proxy` or `streamwatch config --apply relay`. The relay's operator can cure it by sending headers and keep-alives early.",
 		Meaning: "A content network such as Cloudflare stands before the server. It waited about two minutes for the server's first byte, then gave up with status 524.",
 	})
 	StuckConversation = declare(Verdict{
@@ -164,7 +164,7 @@ var (
 	})
 	PingsSwallowed = declare(Verdict{
 		Party: Proxy, Cause: "pings_swallowed", Headline: "does not pass pings on",
-		Advice:  "Make the gateway forward ping events, or raise CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS.",
+		Advice:  "Make the gateway forward ping events. Meanwhile `streamwatch config --apply relay` makes Claude Code wait 10 minutes.",
 		Meaning: "While a model thinks, the server sends pings to show that it is alive. A gateway filters them, so the client gives up on a healthy answer.",
 	})
 	NotReading = declare(Verdict{
@@ -174,7 +174,7 @@ var (
 	})
 	GaveUpEarly = declare(Verdict{
 		Party: Client, Cause: "gave_up_early", Headline: "gives up before the answer can arrive",
-		Advice:  "Raise the client's timeout: API_TIMEOUT_MS in Claude Code, `timeout` in an SDK.",
+		Advice:  "Raise the client's timeout: API_TIMEOUT_MS in Claude Code (`streamwatch config` shows where it is set), stream_idle_timeout_ms in Codex, `timeout` in an SDK.",
 		Meaning: "The client hangs up on a working connection after a fixed time, and starts again.",
 	})
 	Suspended = declare(Verdict{

@@ -36,7 +36,7 @@ type Verdict struct {
 	Cause Cause
 	// Headline continues the party's name: "FIREWALL dropped this connection".
 	Headline string
-	// Advice is what to do. An incident may put a more exact sentence first.
+	// Advice is what to do. An incident may give a more exact one.
 	Advice string
 	// Meaning explains the cause to someone who is no network engineer.
 	Meaning string
