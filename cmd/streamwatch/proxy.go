@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -110,6 +111,10 @@ func (c *proxyCommand) Run() error {
 	config.Decided = func(action, reason string) {
 		m.Decision(action, reason)
 		daemon.Decision(action, reason)
+	}
+	// Passing an event on takes less time than waking a second thread for it.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
 	}
 	stop, force := c.untilDrained()
 	c.announce(listener.Addr(), config)

@@ -56,7 +56,7 @@ func (r *reporter) judge(a *exchange.Attempt) finding {
 
 func judgeStatus(a *exchange.Attempt) finding {
 	const cloudflareTimeout = 524
-	f := found(verdict.ErrorStatus, verdict.Proven, fmt.Sprintf("%v came %s after the request", a.Failure, text.Duration(a.FirstByte)))
+	f := found(verdict.ErrorStatus, verdict.Proven, fmt.Sprintf("%v came %s after the request", a.Failure, text.Duration(a.Onset.Sub(a.Start))))
 	if a.Failure.Hint > 0 {
 		f.evidence = append(f.evidence, "it asks for a wait of "+text.Duration(a.Failure.Hint))
 	}

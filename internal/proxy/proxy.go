@@ -29,7 +29,8 @@ import (
 type Config struct {
 	// Upstream is the base URL. Its path goes before that of each request.
 	Upstream *url.URL
-	Dialer   *dial.Dialer
+	// Dialer gives the proxy and the CAs. Its Base is not used.
+	Dialer *dial.Dialer
 	// Prefix is a path that every request must begin with, and that is not passed on.
 	Prefix string
 	// Policy's timers count only where the client's own cannot: see Early.
@@ -61,8 +62,13 @@ var quiet = log.New(io.Discard, "", 0)
 
 // New returns a proxy.
 func New(c Config) *Proxy {
-	if c.Dialer == nil {
-		c.Dialer = new(dial.Dialer)
+	var dialer dial.Dialer
+	if c.Dialer != nil {
+		dialer = *c.Dialer
+	}
+	c.Dialer, dialer.Base = &dialer, func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(dial.Dialer).DialContext(ctx, network, addr)
+		return lean(conn), err
 	}
 	p := &Proxy{config: c, transport: c.Dialer.Transport(c.Upstream)}
 	p.engine = &exchange.Engine{
@@ -235,7 +241,7 @@ func (p *Proxy) Serve(stop, force context.Context, l net.Listener) error {
 		ErrorLog:    quiet,
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(l) }()
+	go func() { failed <- server.Serve(leanListener{l}) }()
 	var err error
 	select {
 	case err = <-failed:

@@ -38,6 +38,8 @@ type sample struct {
 	// write to the client's read, and first that from the request to its first text.
 	cpu, latency, first float64
 	memory              float64
+	// lost counts the streams that broke off.
+	lost int
 }
 
 // epoch is shared by the upstream and the clients, which are one process.
@@ -107,6 +109,7 @@ func (l load) run(t *target, up *upstream) (sample, error) {
 		measuring        atomic.Bool
 		mu               sync.Mutex
 		latencies, first []float64
+		lost             int
 	)
 	body, opening := l.request(), make(chan struct{}, opensAtOnce)
 	streams, ctx := errgroup.WithContext(context.Background())
@@ -129,6 +132,9 @@ func (l load) run(t *target, up *upstream) (sample, error) {
 			})
 			mu.Lock()
 			defer mu.Unlock()
+			if errors.Is(err, errIncomplete) {
+				lost, err = lost+1, nil
+			}
 			latencies, first = append(latencies, own...), append(first, micros(wait))
 			return err
 		})
@@ -148,10 +154,12 @@ func (l load) run(t *target, up *upstream) (sample, error) {
 	if err := streams.Wait(); err != nil || len(latencies) == 0 {
 		return sample{}, errors.Join(errors.New("the streams failed"), err)
 	}
-	return sample{cpu: micros(used) / float64(len(latencies)), latency: median(latencies), first: median(first), memory: t.memory()}, nil
+	return sample{cpu: micros(used) / float64(len(latencies)), latency: median(latencies), first: median(first), memory: t.memory(), lost: lost}, nil
 }
 
 func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+
+var errIncomplete = errors.New("an incomplete answer")
 
 // follow reads one stream as Claude Code, and fails unless it is complete.
 func follow(ctx context.Context, transport http.RoundTripper, url string, body []byte, got func(latency time.Duration)) error {
@@ -179,7 +187,7 @@ func follow(ctx context.Context, transport http.RoundTripper, url string, body [
 		complete = complete || string(lines.Bytes()) == "event: message_stop"
 	}
 	if !complete {
-		return errors.Join(fmt.Errorf("an incomplete answer, status %d", resp.StatusCode), lines.Err())
+		return errIncomplete
 	}
 	return lines.Err()
 }

@@ -92,7 +92,12 @@ func compare(dir string, l load) (map[string]sample, error) {
 			}
 			return median(values)
 		}
+		lost := 0
+		for _, s := range all {
+			lost += s.lost
+		}
 		results[name] = sample{
+			lost:    lost,
 			cpu:     middle(func(s sample) float64 { return s.cpu }),
 			latency: middle(func(s sample) float64 { return s.latency }),
 			first:   middle(func(s sample) float64 { return s.first }),
@@ -111,13 +116,16 @@ func report(l load, results map[string]sample) (missed []error) {
 	fmt.Printf("\n%d streams, an event every %v on each, requests of %d kB\n", l.streams, l.pace, l.size/1000)
 	direct := results["direct"]
 	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(w, "\tCPU per event, µs\tadded per event, µs\tadded to the first event, ms\tpeak memory, MB\t")
+	fmt.Fprintln(w, "\tCPU per event, µs\tadded per event, µs\tadded to the first event, ms\tpeak memory, MB\tstreams lost\t")
 	for _, r := range rivals {
 		s := results[r.name]
-		fmt.Fprintf(w, "%s\t%.1f\t%.1f\t%.1f\t%.0f\t\n", r.name, s.cpu, s.latency-direct.latency, (s.first-direct.first)/1000, s.memory)
+		fmt.Fprintf(w, "%s\t%.1f\t%.1f\t%.1f\t%.0f\t%d\t\n", r.name, s.cpu, s.latency-direct.latency, (s.first-direct.first)/1000, s.memory, s.lost)
 	}
 	w.Flush()
 	own, caddy := results["streamwatch"], results["caddy"]
+	if own.lost > 0 {
+		missed = append(missed, fmt.Errorf("lost %d streams at load %s", own.lost, l.name))
+	}
 	var ratios []string
 	for _, goal := range []struct {
 		name         string

@@ -106,6 +106,8 @@ func (o *outlet) holding(now time.Time) bool {
 		return false
 	case o.doubt || o.hold == HoldAll:
 		return true
+	case o.format.BoundOpening && len(o.openings) > 0 && !o.content && o.hold != HoldNone:
+		return true
 	}
 	return !o.committed && !o.content && now.Sub(o.since) < openingGrace
 }

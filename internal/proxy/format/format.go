@@ -27,6 +27,8 @@ type Format struct {
 	ErrorEvent func(body []byte) []byte
 	// KeepAlive is what every client of the API skips between events.
 	KeepAlive string
+	// BoundOpening is true if an answer can follow no other attempt's opening.
+	BoundOpening bool
 	// Terminator is the event that follows the stop reason, if there is one.
 	Terminator string
 	// CheckWhole judges an answer that is not streamed, given as valid JSON.

@@ -21,6 +21,8 @@ var Responses = Format{
 			quote(e.Get("code").String()), quote(e.Get("message").Str), cmp.Or(e.Raw, "{}"))
 	},
 	KeepAlive: openAIKeepAlive,
+	// The opening names the response that the next request continues.
+	BoundOpening: true,
 	CheckWhole: func(doc gjson.Result) error {
 		if !doc.Get("output").IsArray() && !doc.Get("id").Exists() {
 			return errNotAnAnswer
@@ -84,7 +86,7 @@ func (c *responsesChecker) Check(e *Event) (Role, error) {
 		if kind == "created" && c.started {
 			return 0, errRepeated
 		}
-		c.started, e.Shape = true, strings.Clone(kind)
+		c.started, e.Shape = true, kind+" "+doc.Get("response.id").Str
 		if !c.content {
 			return Opening, nil
 		}

@@ -1,0 +1,107 @@
+package proxy
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// leanConn reads and writes small pieces without telling Go's scheduler. A
+// stream is idle between its events, and each ordinary system call after an idle
+// moment wakes the runtime's monitor thread, which costs as much as passing the
+// event on. The socket does not block, so the scheduler need not know.
+type leanConn struct {
+	net.Conn
+	raw         syscall.RawConn
+	read, write transfer
+}
+
+// transfer is the call under way in one direction. net/http never overlaps two.
+type transfer struct {
+	trap  uintptr
+	buf   []byte
+	n     int
+	errno syscall.Errno
+	// try is the method of that name, bound once so that no call allocates.
+	try func(fd uintptr) bool
+}
+
+// leanLimit is the largest piece. Larger ones take long enough for the scheduler to matter.
+const leanLimit = 16 << 10
+
+func lean(conn net.Conn) net.Conn {
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return conn
+	}
+	raw, err := tcp.SyscallConn()
+	if err != nil {
+		return conn
+	}
+	c := &leanConn{Conn: conn, raw: raw, read: transfer{trap: unix.SYS_RECVFROM}, write: transfer{trap: unix.SYS_SENDTO}}
+	c.read.try, c.write.try = c.read.attempt, c.write.attempt
+	return c
+}
+
+// attempt reports false if the socket is not ready.
+func (t *transfer) attempt(fd uintptr) bool {
+	for {
+		n, _, errno := unix.RawSyscall6(t.trap, fd, uintptr(unsafe.Pointer(&t.buf[0])), uintptr(len(t.buf)), unix.MSG_NOSIGNAL, 0, 0)
+		if t.n, t.errno = int(n), errno; errno != unix.EINTR {
+			return errno != unix.EAGAIN
+		}
+	}
+}
+
+func (t *transfer) run(p []byte, name string, when func(func(uintptr) bool) error) (int, error) {
+	t.buf = p
+	err := when(t.try)
+	t.buf = nil
+	switch {
+	case err != nil:
+		return 0, err
+	case t.errno != 0:
+		return 0, &net.OpError{Op: name, Net: "tcp", Err: os.NewSyscallError(name, t.errno)}
+	}
+	return t.n, nil
+}
+
+func (c *leanConn) Read(p []byte) (int, error) {
+	if len(p) == 0 || len(p) > leanLimit {
+		return c.Conn.Read(p)
+	}
+	n, err := c.read.run(p, "read", c.raw.Read)
+	if n == 0 && err == nil {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func (c *leanConn) Write(p []byte) (int, error) {
+	if len(p) == 0 || len(p) > leanLimit {
+		return c.Conn.Write(p)
+	}
+	n, err := c.write.run(p, "write", c.raw.Write)
+	if err != nil || n == len(p) {
+		return n, err
+	}
+	rest, err := c.Conn.Write(p[n:])
+	return n + rest, err
+}
+
+// NetConn returns the socket, as tls.Conn's method of that name does.
+func (c *leanConn) NetConn() net.Conn { return c.Conn }
+
+// CloseWrite lets net/http finish a reply to a client that is still sending.
+func (c *leanConn) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite() }
+
+type leanListener struct{ net.Listener }
+
+func (l leanListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return lean(conn), err
+}
