@@ -48,6 +48,10 @@ func Start(argv, env []string, config proxy.Config) (*Command, error) {
 	switch clients.Recognize(argv) {
 	case retrycore.ClaudeCode:
 		err = c.claude(clients.LoadSettings(dir, env, argv))
+	case retrycore.Codex:
+		err = c.codex(clients.CodexBaseURL(dir, env, argv))
+	case retrycore.GeminiCLI:
+		err = c.gemini(clients.GeminiBaseURL(dir, env))
 	default:
 		err = c.program(clients.LoadSettings(dir, env, nil))
 	}
@@ -131,6 +135,26 @@ func (c *Command) insert(args ...string) {
 		at++
 	}
 	c.Argv = slices.Insert(c.Argv, at, args...)
+}
+
+// codex redirects Codex CLI, which takes its base URL from no variable. Its last -c wins.
+func (c *Command) codex(base clients.Value) error {
+	own, err := c.serve(base.Name, base.Text, c.config, c.route)
+	at := slices.Index(c.Argv, "--")
+	if at < 0 {
+		at = len(c.Argv)
+	}
+	c.Argv = slices.Insert(c.Argv, at, "-c", fmt.Sprintf("%s=%q", base.Name, own))
+	c.exemptLoopback()
+	return err
+}
+
+// gemini redirects Gemini CLI, for which the shell beats its .env files.
+func (c *Command) gemini(base clients.Value) error {
+	own, err := c.serve(base.Name, base.Text, c.config, c.route)
+	c.setenv(base.Name, own)
+	c.exemptLoopback()
+	return err
 }
 
 // sdkBases are the variables of the providers' SDKs, with their defaults.
