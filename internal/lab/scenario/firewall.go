@@ -44,7 +44,7 @@ var firewall = []*Scenario{
 		Name: "firewall/flow_dropped/pooled", Want: verdict.FlowDropped, Keep: TheNAT | TheMoment,
 		Variants: []Variant{{NAT: true, Client: Node}, {NAT: true, Client: Go, HTTP2: true}},
 		Make: func(w *World) {
-			w.Call.Turns, w.Call.Idle, w.Retries = 2, 2*Stall, 1
+			w.Call.Turns, w.Call.Idle, w.Retries, w.Names = 2, 2*Stall, 1, []string{"idle for"}
 			w.BreakAt(api.MessageStop, api.Call(func() { w.After(Stall, w.forgetFlows) }))
 		},
 	},

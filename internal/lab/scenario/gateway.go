@@ -1,11 +1,16 @@
 package scenario
 
 import (
+	"bytes"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"time"
+
+	"github.com/tidwall/sjson"
 
 	"streamwatch/internal/lab/api"
 )
@@ -35,6 +40,26 @@ func holdBody(next http.Handler) http.Handler {
 		maps.Copy(w.Header(), held.Header())
 		w.WriteHeader(held.Code)
 		_, _ = held.Body.WriteTo(w)
+	})
+}
+
+// limitUpload drops a request that takes too long to arrive.
+func limitUpload(next http.Handler, limit time.Duration) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(limit))
+		next.ServeHTTP(w, r)
+	})
+}
+
+// bedrock is a gateway that takes Bedrock's requests, and answers with the Messages API's own events.
+func bedrock(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.Contains(r.URL.Path, "/invoke") {
+			body, _ := io.ReadAll(r.Body)
+			body, _ = sjson.SetBytes(body, "stream", strings.HasSuffix(r.URL.Path, "-stream"))
+			r.URL.Path, r.Body = "/v1/messages", io.NopCloser(bytes.NewReader(body))
+		}
+		next.ServeHTTP(w, r)
 	})
 }
 

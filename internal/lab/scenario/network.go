@@ -46,10 +46,14 @@ var network = []*Scenario{
 		},
 	},
 	{
-		Name: "network/loss", Want: verdict.Loss, Variants: anyClient, Keep: TheMoment,
+		Name: "network/loss/client-gives-up", Want: verdict.Loss, Variants: anyClient, Keep: TheMoment,
+		Make: congested,
+	},
+	{
+		Name: "network/loss/server-gives-up", Want: verdict.Loss, Keep: TheProtocol | TheMoment,
 		Make: func(w *World) {
-			w.Call.Size, w.Call.Retries = 1<<20, 0
-			w.Routers[0].Net("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "400kbit", "burst", "3000", "limit", "3000")
+			congested(w)
+			w.Call.Timeout, w.Handler = 3*patient, limitUpload(w.API, 3*Stall)
 		},
 	},
 	{
@@ -116,6 +120,12 @@ func pathDown(w *World) {
 		w.Names = []string{w.nearSide(w.hop()).String()}
 	}
 	w.Break(w.outage(w.Middle(), "forward", "drop"))
+}
+
+// congested has a large upload meet a slow link with a queue of two packets.
+func congested(w *World) {
+	w.Call.Size, w.Call.Retries = 1<<20, 0
+	w.Routers[0].Net("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "400kbit", "burst", "3000", "limit", "3000")
 }
 
 func changeAddress(w *World) {

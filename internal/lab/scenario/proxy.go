@@ -3,6 +3,7 @@ package scenario
 import (
 	"bytes"
 	"fmt"
+	"net/http"
 	"os"
 	"syscall"
 	"time"
@@ -144,6 +145,17 @@ var proxy = []*Scenario{
 		Make: func(w *World) { copies(w, "content_block_stop", 2) },
 	},
 	{
+		Name: "proxy/stream_damaged/bedrock-content-type", Want: verdict.StreamDamaged, Variants: onlyClaude,
+		Make: func(w *World) {
+			w.Env = append(w.Env, "CLAUDE_CODE_USE_BEDROCK=1", "CLAUDE_CODE_SKIP_BEDROCK_AUTH=1", "AWS_REGION=us-east-1",
+				"AWS_EC2_METADATA_DISABLED=true", "ANTHROPIC_BEDROCK_BASE_URL=https://"+lab.RelayHost)
+			w.Handler = bedrock(w.API)
+			step := answer()
+			step.Header = http.Header{"Content-Type": nil}
+			w.API.Append(step)
+		},
+	},
+	{
 		Name: "proxy/pings_swallowed", Want: verdict.PingsSwallowed, Unproven: true, Variants: onlyClaude,
 		Make: func(w *World) {
 			copies(w, "ping", 0)
@@ -164,7 +176,7 @@ func idleTimer(w *World) {
 
 // thinkThrice pauses three attempts for longer than 3 s, each at another point.
 func thinkThrice(w *World) {
-	w.Call.Retries = 3
+	w.Call.Retries, w.Names = 3, []string{"3 s"}
 	for _, stage := range []api.Stage{api.MidThinking, api.MidText, api.ThinkingComplete} {
 		w.BreakAt(stage, api.Pause(patient))
 	}

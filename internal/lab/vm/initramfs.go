@@ -33,7 +33,11 @@ func initramfs(t lab.T, arch, modules, init string) []byte {
 	script := "#!/busybox sh\nset -e\n"
 	for _, module := range loadOrder(string(read(modules + "/modules.dep"))) {
 		add(filepath.Base(module), read(filepath.Join(modules, module)))
-		script += "/busybox insmod /" + filepath.Base(module) + "\n"
+		file, packed := strings.CutSuffix(filepath.Base(module), ".xz")
+		if packed {
+			script += "/busybox unxz /" + file + ".xz\n"
+		}
+		script += "/busybox insmod /" + file + "\n"
 	}
 	add("init", []byte(script+`/busybox mkdir -p /dev /disk
 		/busybox mount -t devtmpfs dev /dev

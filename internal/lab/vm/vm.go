@@ -49,6 +49,7 @@ mount -n -t sysfs sys /sys
 mount -n -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -n -t tmpfs tmp /tmp
 sh -e /script && echo "` + succeeded + `"
+echo 0 > /proc/sys/kernel/printk
 echo o > /proc/sysrq-trigger
 sleep 60
 `
