@@ -42,7 +42,8 @@ dist-test: dist
 
 bench: bench-commands
 bench-commands:
-	go test -run '^$$' -bench . -benchtime 20x ./internal/e2e
+	go test -run '^$$' -bench 'Version|Run|Serve|Scrape|Replay' -benchtime 20x ./internal/e2e
+	go test -run '^$$' -bench Memory -benchtime 1x ./internal/e2e
 
 dashboards:
 	go generate ./dashboards/gen

@@ -28,8 +28,14 @@ func openOutputs(jsonFile, recordFile string) (*outputs, error) {
 	return newOutputs(jsonFile, os.O_TRUNC, recordFile)
 }
 
-// appendOutputs adds to the file of events.
+// appendOutputs is for a service, whose restart must not wipe what led to it. It
+// adds to the file of events, and keeps the last recording beside the new one.
 func appendOutputs(jsonFile, recordFile string) (*outputs, error) {
+	if info, err := os.Lstat(recordFile); err == nil && info.Mode().IsRegular() && info.Size() > 0 && recordFile != "-" && recordFile != jsonFile {
+		if err := os.Rename(recordFile, recordFile+".old"); err != nil {
+			return nil, fmt.Errorf("--record: %w", err)
+		}
+	}
 	return newOutputs(jsonFile, os.O_APPEND, recordFile)
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"streamwatch/internal/access"
 	"streamwatch/internal/view"
 	"streamwatch/internal/watch"
 )
@@ -28,6 +29,10 @@ func (c *replayCommand) Run() error {
 			return fmt.Errorf("%w; give a file made with --record", err)
 		}
 		defer recording.Close()
+	}
+	// The recording may be the daemon's, which only root can open.
+	if err := access.LeaveSudo(); err != nil {
+		return err
 	}
 	in, _ := recording.Stat()
 	if target, err := os.Stat(c.JSON); err == nil && os.SameFile(in, target) {

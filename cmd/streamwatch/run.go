@@ -55,6 +55,7 @@ func (c *runCommand) run(argv []string) (child.Status, error) {
 		return failed, err
 	}
 	defer a.Close()
+	a.NoPrompt = c.Proxy.Proxy // The proxy is useful without root.
 	if _, err := child.Find(argv[0]); err != nil {
 		return child.Failure(err), err
 	}

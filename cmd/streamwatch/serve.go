@@ -77,7 +77,6 @@ func (c *serveCommand) Run() error {
 		Observer: "daemon", Version: buildVersion(), Labels: c.Label,
 		StallAfter: config.Options.StallAfter, Streams: d.Streams, Saving: d.Saving,
 	})
-	// A restart must not wipe the events that the last daemon logged.
 	out, err := appendOutputs(c.Shared.JSON, c.Shared.Record)
 	if err != nil {
 		return err

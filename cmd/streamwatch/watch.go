@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 
 	"github.com/alecthomas/kong"
@@ -41,13 +42,14 @@ func (c *watchCommand) Run() error {
 		return err
 	}
 
-	text := textOutput(flags.JSON, flags.Record)
+	text, scope := textOutput(flags.JSON, flags.Record), cmp.Or(flags.Cgroup, a.Scope())
 	lines, shown := view.NewLines(text), make(chan error, 1)
 	if c.Plain || text != os.Stdout || !canDraw() {
+		fmt.Fprintln(os.Stderr, "streamwatch is watching", scope)
 		shown <- nil
 	} else {
 		lines = view.NewSummary(text)
-		screen := live.New(live.Options{Streams: watcher.Streams, Scope: cmp.Or(flags.Cgroup, a.Scope())})
+		screen := live.New(live.Options{Streams: watcher.Streams, Scope: scope})
 		out.add(screen.Event)
 		go func() {
 			defer stop()

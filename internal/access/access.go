@@ -19,8 +19,9 @@ import (
 
 // Access is one command's way to the privileged side.
 type Access struct {
-	// NoSudo keeps Watch from starting a helper through sudo.
-	NoSudo bool
+	// NoSudo keeps Watch from starting a helper through sudo, and NoPrompt from
+	// letting sudo ask for a password.
+	NoSudo, NoPrompt bool
 	// Recording is the file to which the caller saves the observations, if any.
 	Recording string
 
@@ -39,16 +40,14 @@ func Open() (*Access, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED) {
 		a.warnings = append(a.warnings, fmt.Sprintf("not using the daemon: %v", err))
 	}
-	if invoker := sudoInvoker(); invoker != nil {
-		if a.daemon == nil {
-			if a.helper, err = forkHelper(); err != nil {
-				return nil, fmt.Errorf("start the helper: %w", err)
-			}
+	if a.daemon == nil && sudoInvoker() != nil {
+		if a.helper, err = forkHelper(); err != nil {
+			return nil, fmt.Errorf("start the helper: %w", err)
 		}
-		if err := invoker.become(); err != nil {
-			a.Close()
-			return nil, fmt.Errorf("return to the user who ran sudo: %w", err)
-		}
+	}
+	if err := LeaveSudo(); err != nil {
+		a.Close()
+		return nil, err
 	}
 	return a, nil
 }

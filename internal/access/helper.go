@@ -14,7 +14,6 @@ import (
 	"syscall"
 	"time"
 
-	"streamwatch/internal/child"
 	"streamwatch/internal/control"
 )
 
@@ -23,9 +22,8 @@ const rendezvous = "@streamwatch-helper-"
 
 const sudoPrompt = "streamwatch needs root for its kernel probes only (Ctrl-D goes on without).\n[sudo] password for %p: "
 
-// sudoHelper has sudo start a helper, and returns nil if sudo does not. It asks
-// for a password only where someone can type one.
-func sudoHelper() *control.Client {
+// sudoHelper has sudo start a helper, and returns nil if sudo does not.
+func sudoHelper(mayPrompt bool) *control.Client {
 	self, err := os.Executable()
 	if err != nil {
 		return nil
@@ -37,7 +35,7 @@ func sudoHelper() *control.Client {
 	}
 	defer listener.Close()
 	sudo := exec.Command("sudo", "-n", "--", self, "helper")
-	if child.InForeground() {
+	if mayPrompt {
 		sudo = exec.Command("sudo", "-p", sudoPrompt, "--", self, "helper")
 	}
 	sudo.Stdin = strings.NewReader(name)

@@ -2,6 +2,7 @@ package access
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -28,6 +29,16 @@ func sudoInvoker() *invoker {
 		return nil
 	}
 	return &invoker{uid, gid}
+}
+
+// LeaveSudo makes this process the invoking user's again, if sudo started it.
+func LeaveSudo() error {
+	if invoker := sudoInvoker(); invoker != nil {
+		if err := invoker.become(); err != nil {
+			return fmt.Errorf("return to the user who ran sudo: %w", err)
+		}
+	}
+	return nil
 }
 
 // become gives up root for good, and undoes what sudo did to the environment.

@@ -10,6 +10,7 @@ import (
 
 	"streamwatch/correlate/event"
 	"streamwatch/internal/cgroup"
+	"streamwatch/internal/child"
 	"streamwatch/internal/control"
 	"streamwatch/internal/stitch"
 	"streamwatch/internal/store"
@@ -49,7 +50,7 @@ func (a *Access) watch(options watch.Options, command bool) (*Watcher, error) {
 	watcher, err := a.privileged(req)
 	if control.Denied(err) {
 		a.warnings = append(a.warnings, fmt.Sprintf("watching without kernel probes, so verdicts say less: %v", err))
-		watcher, err = unprivileged(options, command)
+		watcher, err = unprivileged(req.Options, command)
 	}
 	if err != nil {
 		return nil, err
@@ -71,7 +72,7 @@ func (a *Access) privileged(req control.WatchRequest) (control.Watcher, error) {
 		return control.Helper{}.Watch(control.Peer{PID: os.Getpid()}, req)
 	}
 	if a.helper == nil && !a.NoSudo {
-		a.helper = sudoHelper()
+		a.helper = sudoHelper(!a.NoPrompt && child.InForeground())
 	}
 	if a.helper == nil {
 		return nil, errNotRoot{}
@@ -93,10 +94,10 @@ func unprivileged(options watch.Options, command bool) (control.Watcher, error) 
 	if command {
 		options.Tree, options.Cgroup = os.Getpid(), ""
 	}
-	if given := options.Cgroup; given != "" {
+	if name := options.Cgroup; name != "" {
 		var err error
-		if options.Cgroup, err = cgroup.Find(given); err != nil {
-			return nil, fmt.Errorf("--cgroup %s: %w", given, err)
+		if options.Cgroup, err = cgroup.Lookup(name); err != nil {
+			return nil, fmt.Errorf("--cgroup %s: %w", name, err)
 		}
 	}
 	return watch.Start(options)

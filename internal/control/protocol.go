@@ -28,9 +28,9 @@ import (
 const (
 	version = 1
 	// maxRequest holds a whole system's bundle of certificates several times over.
-	maxRequest = 2 << 20
+	maxRequest = 1 << 20
 	// maxReply holds store.MaxStories with their packets.
-	maxReply = 1 << 30
+	maxReply = 256 << 20
 )
 
 // DefaultSocket is where the daemon listens.

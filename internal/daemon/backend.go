@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"slices"
+	"time"
 
 	"streamwatch/correlate/event"
 	"streamwatch/internal/control"
@@ -29,15 +30,26 @@ func (b backend) Streams(peer control.Peer) []event.Stream {
 }
 
 func (b backend) Reports(peer control.Peer) (report func(event.Event), done func()) {
+	if b.quotas.take(peer.UID, proxies) != nil {
+		return func(event.Event) {}, func() {} // The kernel's view of its requests remains.
+	}
+	remove := b.stitcher.Add(stitch.Find(peer.PID, peer.UID))
+	done = func() {
+		remove()
+		b.quotas.give(peer.UID, proxies)
+	}
 	return func(e event.Event) {
 		switch e.(type) {
 		case *event.Notice, *event.Connection: // The first is for the proxy's user, and the kernel tells the second.
 			return
 		}
 		subjectOf(e).UID = peer.UID
+		if now := time.Now(); e.Head().Time.After(now) { // It would be the latest, and be kept, for ever.
+			e.Head().Time = now
+		}
 		b.quotas.awaitReport(peer.UID)
 		b.stitcher.Proxy(e)
-	}, b.stitcher.Add(stitch.Find(peer.PID, peer.UID))
+	}, done
 }
 
 func (b backend) Decided(_ control.Peer, d control.Decision) { b.decided(d.Action, d.Reason) }

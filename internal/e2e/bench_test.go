@@ -104,6 +104,7 @@ func BenchmarkScrape(b *testing.B) {
 			}
 			l.Check(client.Report(&event.Retry{Header: event.Header{Type: event.TypeRetry}}))
 			lab.Await(b, "the reports", func() bool { return strings.Contains(scrape(b, l.Client), "retries_total") })
+			time.Sleep(3 * time.Second) // The daemon gives back the memory of its start.
 			var text string
 			for b.Loop() {
 				text = scrape(b, l.Client)
@@ -114,8 +115,29 @@ func BenchmarkScrape(b *testing.B) {
 	}
 }
 
+// BenchmarkMemory adds up the processes of each way to run, while the command sleeps.
+func BenchmarkMemory(b *testing.B) {
+	for _, name := range slices.Sorted(maps.Keys(ways)) {
+		b.Run(name, func(b *testing.B) {
+			l := lab.New(b, lab.Config{})
+			l.Client.Command(slices.Concat(ways[name](b, l), run(b, []string{"sleep", "600"}))...).AsUser().Background()
+			time.Sleep(4 * time.Second)
+			var rss, anon uint64
+			for _, proc := range l.Client.Processes() {
+				if file, _ := proc.Executable(); file == lab.Streamwatch(b) {
+					status, _ := proc.NewStatus()
+					rss, anon = rss+status.VmRSS, anon+status.RssAnon
+				}
+			}
+			b.ReportMetric(float64(rss)/1e6, "rss-MB")
+			b.ReportMetric(float64(anon)/1e6, "anon-MB")
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+}
+
 func BenchmarkReplay(b *testing.B) {
-	for _, requests := range []int{2, 500, 5000} {
+	for _, requests := range []int{2, 50, 500} {
 		b.Run(fmt.Sprint("requests=", requests), func(b *testing.B) {
 			l := lab.New(b, lab.Config{})
 			l.API(reset)

@@ -106,6 +106,26 @@ func TestPasswordPromptCanBeDeclined(t *testing.T) {
 	term.Await("watching without kernel probes")
 }
 
+func TestProxyAsksForNoPassword(t *testing.T) {
+	l := newLab(t)
+	l.Client.Cover("/etc/sudoers", "Defaults !fqdn\nlab ALL=(ALL) ALL\n")
+	l.Client.Command(run(t, shell("echo ran as $(id -un)"), "--proxy")...).AsUser().Terminal().Await("watching without kernel probes")
+}
+
+func TestLiveViewThroughTheDaemon(t *testing.T) {
+	l := newLab(t)
+	l.API(silent)
+	daemon(t, l.Client, "--stall-after", "1s", "--expected-ca", l.CA.File)
+	term := l.Client.Command(streamwatch(t)...).AsUser().Terminal()
+	term.Await("your processes")
+	l.Client.Command(lab.Go(l, lab.Call{})...).AsUser().Background()
+	term.Await("stalled")
+	term.Await("silent")
+	term.Keys("q")
+	term.Await("In all: ")
+	lab.Await(t, "the end", term.Ended)
+}
+
 func TestKilledRunLeavesNoHelperAndSparesTheCommand(t *testing.T) {
 	l := newLab(t)
 	l.Client.AllowSudo()

@@ -81,6 +81,34 @@ func TestRunFindsCgroup2WhereverItIs(t *testing.T) {
 	}
 }
 
+func TestCgroupFlagTakesANameOrAnyMountsDirectory(t *testing.T) {
+	const enter = "cd /sys/fs/cgroup; mkdir -p a/b; echo $$ >a/b/cgroup.procs; "
+	for given, before := range map[string]string{
+		"/a/b":               `exec "$@"`,
+		"../cgroup/a/":       `exec "$@"`,
+		"/sys/fs/cgroup/a":   `ip netns attach lab $$; exec ip netns exec lab "$@"`,
+		"/sys/fs/cgroup/a/b": `exec unshare --cgroup "$@"`,
+		"/run/link":          `ln -s /sys/fs/cgroup/a /run/link; exec "$@"`,
+	} {
+		t.Run(given, func(t *testing.T) {
+			l := newLab(t)
+			l.API(reset, reset)
+			watch := l.Client.Command(slices.Concat(shell("set -e; "+enter+before), []string{"sh"}, streamwatch(t, "--json", "-", "--cgroup", given))...)
+			out := watch.Background()
+			lab.Await(t, "the watch", func() bool { return strings.Contains(out.String(), "streamwatch") })
+			contains(t, out.String(), "is watching")
+			for _, where := range []string{"", enter} {
+				_ = l.Client.Command(slices.Concat(shell(where+`exec "$@"`), []string{"sh"}, lab.Go(l, lab.Call{}))...).Run() // It fails, as it should.
+			}
+			l.Check(watch.Process.Signal(syscall.SIGTERM))
+			l.Check(watch.Wait())
+			if n := strings.Count(out.String(), `"type":"connection"`); n != 1 {
+				t.Errorf("%d connections, want only the one inside:\n%s", n, out)
+			}
+		})
+	}
+}
+
 func TestJobControl(t *testing.T) {
 	for name, prefix := range map[string]string{"helper": "", "sudo": "sudo "} {
 		t.Run(name, func(t *testing.T) {

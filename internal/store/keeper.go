@@ -2,6 +2,7 @@ package store
 
 import (
 	"database/sql"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -50,6 +51,7 @@ type Keeper struct {
 
 	// These belong to the goroutine.
 	db         *sql.DB
+	file       os.FileInfo
 	generation int
 	presence   *os.File
 	timings    []event.Event
@@ -195,9 +197,12 @@ func (k *Keeper) chores() {
 	case k.db != nil:
 		more, err := prune(k.db, time.Now().Add(-k.config.MaxAge), k.config.MaxSize)
 		k.unpruned = 0
-		if err != nil {
+		switch {
+		case isDamage(err):
+			k.closeFile() // The next write finds the damage, and moves on.
+		case err != nil:
 			k.fail(err)
-		} else if more {
+		case more:
 			k.unpruned = pruneAfterEvents
 		}
 	}
@@ -208,11 +213,14 @@ func (k *Keeper) finish() {
 		k.failed = time.Time{}
 		k.save(nil)
 	}
+	k.closeFile()
+	k.presence.Close()
+}
+
+func (k *Keeper) closeFile() {
 	if k.db != nil {
 		k.db.Close()
-	}
-	if k.presence != nil {
-		k.presence.Close()
+		k.db = nil
 	}
 }
 
@@ -237,34 +245,36 @@ func (k *Keeper) save(events []event.Event) {
 }
 
 func (k *Keeper) write(events []event.Event) error {
-	if k.db == nil {
-		k.generation = max(k.generation, newestGeneration(k.config.Dir))
+	// Someone who is short of space may have deleted the file, or all of them.
+	if now, err := os.Stat(fileName(k.config.Dir, k.generation)); k.db == nil || err != nil || !os.SameFile(now, k.file) {
+		k.closeFile()
+		k.generation = newestGeneration(k.config.Dir)
 	}
 	err := k.writeFile(events)
 	if isDamage(err) {
 		damaged := fileName(k.config.Dir, k.generation)
 		k.generation++
 		k.notify(fmt.Sprintf("%s is damaged and is left as it is; the history goes on in %s", damaged, fileName(k.config.Dir, k.generation)))
-		if k.db != nil {
-			k.db.Close()
-			k.db = nil
-		}
+		k.closeFile()
 		err = k.writeFile(events)
 	}
 	return err
 }
 
-func (k *Keeper) writeFile(events []event.Event) (err error) {
+func (k *Keeper) writeFile(events []event.Event) error {
 	if k.db == nil {
-		if k.db, err = openForWriting(fileName(k.config.Dir, k.generation)); err != nil {
+		name := fileName(k.config.Dir, k.generation)
+		db, err := openForWriting(name)
+		if err != nil {
 			return err
 		}
-		k.unpruned = pruneAfterEvents
-	}
-	if k.presence == nil {
-		if k.presence, err = announce(k.config.Dir, k.writer.token); err != nil {
-			return err
+		presence, err := announce(k.config.Dir, k.writer.token)
+		if err != nil {
+			return errors.Join(err, db.Close())
 		}
+		k.presence.Close()
+		k.db, k.presence, k.unpruned = db, presence, pruneAfterEvents
+		k.file, _ = os.Stat(name) // Without it the next write opens the file anew.
 	}
 	return k.writer.put(k.db, events)
 }

@@ -17,7 +17,7 @@ func announce(dir string, token int64) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: token, Len: 1}); err != nil {
+	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK, Start: token, Len: 1}); err != nil {
 		file.Close()
 		return nil, err
 	}
@@ -30,6 +30,6 @@ func present(dir string, token int64) bool {
 		return false
 	}
 	defer file.Close()
-	lock := unix.Flock_t{Type: unix.F_RDLCK, Start: token, Len: 1}
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: token, Len: 1}
 	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
 }

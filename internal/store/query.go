@@ -22,6 +22,8 @@ const (
 	maxAttempts = 200
 	// maxMatches bounds the stories that one prefix selects.
 	maxMatches = 20
+	// maxAnswer bounds the bytes of JSON in one answer.
+	maxAnswer = 16 << 20
 )
 
 // Query selects whole stories: those that IDs name, or else the latest.
@@ -71,6 +73,7 @@ type reader struct {
 	Query
 	tx    *sql.Tx
 	alive func(token int64) bool
+	size  int
 }
 
 func read(db *sql.DB, q Query, alive func(token int64) bool) (Result, error) {
@@ -85,7 +88,7 @@ func read(db *sql.DB, q Query, alive func(token int64) bool) (Result, error) {
 	if ready, err := hasSchema(tx); !ready {
 		return Result{Missing: q.IDs}, err
 	}
-	r := reader{q, tx, alive}
+	r := &reader{Query: q, tx: tx, alive: alive}
 	var result Result
 	var stories []storyKey
 	if len(q.IDs) > 0 {
@@ -96,7 +99,11 @@ func read(db *sql.DB, q Query, alive func(token int64) bool) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	for _, story := range stories {
+	for i, story := range stories {
+		if r.size > maxAnswer {
+			result.Warnings = append(result.Warnings, fmt.Sprintf("%d more stories are left out; ask for fewer at a time", len(stories)-i))
+			break
+		}
 		if err := r.load(story, &result); err != nil {
 			return Result{}, err
 		}
@@ -105,7 +112,7 @@ func read(db *sql.DB, q Query, alive func(token int64) bool) (Result, error) {
 	return result, nil
 }
 
-func (r reader) named() (stories []storyKey, missing []string, err error) {
+func (r *reader) named() (stories []storyKey, missing []string, err error) {
 	for _, id := range r.IDs {
 		found, err := r.find(maxMatches, `(id = ?1 OR story = ?1)`, "", id)
 		if err == nil && len(found) == 0 && id != "" {
@@ -126,7 +133,7 @@ func (r reader) named() (stories []storyKey, missing []string, err error) {
 	return stories, missing, nil
 }
 
-func (r reader) latest() ([]storyKey, error) {
+func (r *reader) latest() ([]storyKey, error) {
 	where := `time >= ?1`
 	if r.Open {
 		where += ` AND watcher IS NOT NULL`
@@ -135,7 +142,7 @@ func (r reader) latest() ([]storyKey, error) {
 }
 
 // find is the one place where stories are chosen, and so where the owner is enforced.
-func (r reader) find(limit int, where, order string, args ...any) ([]storyKey, error) {
+func (r *reader) find(limit int, where, order string, args ...any) ([]storyKey, error) {
 	if r.Owner != nil {
 		column := "uid"
 		if order == "" || r.Open {
@@ -162,7 +169,7 @@ func (r reader) find(limit int, where, order string, args ...any) ([]storyKey, e
 	return stories, rows.Err()
 }
 
-func (r reader) load(story storyKey, into *Result) error {
+func (r *reader) load(story storyKey, into *Result) error {
 	rows, err := r.tx.Query(`SELECT json, watcher, recording,
 			(SELECT group_concat(json, ',') FROM sequels WHERE incident = i.id AND uid = i.uid)
 		FROM incidents i INDEXED BY incidents_by_story WHERE story = ? AND uid = ? ORDER BY rowid DESC LIMIT ?`,
@@ -178,6 +185,7 @@ func (r reader) load(story storyKey, into *Result) error {
 		if err := rows.Scan(&text, &watcher, &recording, &sequels); err != nil {
 			return err
 		}
+		r.size += len(text) + len(sequels)
 		in := new(event.Incident)
 		if err := json.Unmarshal(text, in); err != nil {
 			return err

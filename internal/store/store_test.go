@@ -203,6 +203,24 @@ func TestNewerFormatIsLeftAloneAndIncidentsStayReadable(t *testing.T) {
 	}
 }
 
+func TestHistoryBeginsAnewIfItIsDeleted(t *testing.T) {
+	c, told := config(t.TempDir()+"/state"), make(chan event.Event)
+	k := Keep(c, func(e event.Event) { told <- e })
+	defer k.Close()
+	k.Event(incident("old", "", 1, 1))
+	<-told
+	if err := os.RemoveAll(c.Dir); err != nil {
+		t.Fatal(err)
+	}
+	in := incident("new", "", 1, 2)
+	in.State = event.Open
+	k.Event(in)
+	<-told
+	if r := mustRead(t, c.Dir, Query{Open: true}); ids(r) != "new" {
+		t.Errorf("it has %q", ids(r))
+	}
+}
+
 func TestSeveralRunsShareAStore(t *testing.T) {
 	c := config(t.TempDir())
 	c.Timings = false

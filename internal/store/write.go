@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"time"
 
 	"streamwatch/correlate/event"
@@ -29,6 +30,7 @@ func (w writer) put(db *sql.DB, events []event.Event) error {
 		return err
 	}
 	for _, e := range events {
+		var err error
 		switch e := e.(type) {
 		case *event.Incident:
 			err = w.putIncident(tx, e)
@@ -44,7 +46,10 @@ func (w writer) put(db *sql.DB, events []event.Event) error {
 				err = putSequel(tx, e.Incident, e.UID, e)
 			}
 		}
-		if err != nil {
+		// An event that JSON cannot hold must not block all that follow it.
+		var value *json.UnsupportedValueError
+		var marshaler *json.MarshalerError
+		if err != nil && !errors.As(err, &value) && !errors.As(err, &marshaler) {
 			return err
 		}
 	}
