@@ -2,6 +2,7 @@ package view_test
 
 import (
 	"archive/zip"
+	"bytes"
 	"flag"
 	"fmt"
 	"image/png"
@@ -128,6 +129,11 @@ func TestTour(t *testing.T) {
 	desk.Check(os.CopyFS(desk.Dir+"/bundle", archive))
 	if resets := run("tshark", "-n", "-r", desk.Dir+"/bundle/packets.pcapng", "-Y", "tcp.flags.reset == 1"); !strings.Contains(resets, "203.0.113.2") {
 		t.Errorf("no reset in the capture:\n%s", resets)
+	}
+	for _, f := range archive.File {
+		if content, err := fs.ReadFile(archive, f.Name); err != nil || bytes.Contains(content, []byte(filepath.Dir(desk.Dir)+"/")) {
+			t.Errorf("%s names a local path: %v", f.Name, err)
+		}
 	}
 	recordings, _ := fs.Glob(archive, "recording*")
 	replayed := ""
