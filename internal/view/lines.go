@@ -181,7 +181,7 @@ func (l *Lines) story(s *Story) {
 		end = append(end, toll)
 	}
 	if s.Retry != nil && s.Retry.Attempt > s.Last().Attempt {
-		end = append(end, "the client "+resent(s.Retry))
+		end = append(end, resent(s.Retry))
 	}
 	if len(end) > 0 {
 		l.line("In all: " + strings.Join(end, "; "))

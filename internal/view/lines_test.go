@@ -79,14 +79,14 @@ func TestSummary(t *testing.T) {
           · third time today
           Client: showed its waiting banner
           Do: Run with --cut-dead to resend at once.
-          In all: 2 attempts, 76 s lost; the client resent the request (attempt 3)
+          In all: 2 attempts, 76 s lost; the request was resent (attempt 3)
           The same happened to 1 earlier request, the last at 14:02:05
 `: func(emit func(event.Event)) {
 			earlier := viewtest.Dropped()
 			earlier.ID, earlier.Story = "i0", "s0"
 			emit(earlier)
 			twoAttempts(emit)
-			emit(&event.Retry{Attempt: 3, Story: "s1"})
+			emit(&event.Retry{Attempt: 3, Source: "proxy", Story: "s1"})
 		},
 	} {
 		var out strings.Builder

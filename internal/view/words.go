@@ -85,6 +85,9 @@ func spent(in *event.Incident, lost event.Seconds) string {
 
 func resent(r *event.Retry) string {
 	s := "resent the request"
+	if r.Source == "proxy" { // Often its own doing, unseen by the client.
+		s = "the request was resent"
+	}
 	if r.Fallback {
 		s += " without streaming"
 	}
