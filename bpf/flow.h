@@ -34,7 +34,7 @@ struct cursor {
 
 // One direction of a connection.
 struct side {
-	struct segment last; // the latest that was no reset
+	struct segment last; // the latest that was no reset, nor the client's bare acknowledgement
 	u64 bytes;
 	u64 moved; // when the stream last advanced in order
 	u64 fin;

@@ -29,6 +29,7 @@ enum {
 
 enum {
 	AF_INET = 2,
+	EEXIST = 17,
 	IPPROTO_ICMP = 1,
 	IPPROTO_TCP = 6,
 	IPPROTO_UDP = 17,
@@ -54,7 +55,7 @@ struct bpf_sock {
 };
 
 struct __sk_buff {
-	u32 len, pkt_type, protocol;
+	u32 len, pkt_type, protocol, data, data_end;
 	struct bpf_sock *sk;
 };
 

@@ -24,36 +24,44 @@ struct packet {
 	bool out, replies;
 };
 
+#define IP_FIELDS 10 // the bytes of an IP header that hold what struct ip does
+
+static __always_inline struct ip parse_ip(const u8 *h)
+{
+	if (h[0] >> 4 == 4)
+		return (struct ip){.length = (h[0] & 15) * 4, .id = h[4] << 8 | h[5], .ttl = h[8], .protocol = h[9]};
+	return (struct ip){.length = 40, .ttl = h[7], .protocol = h[6]};
+}
+
 static __always_inline bool read_ip(struct __sk_buff *skb, u32 offset, struct ip *ip)
 {
-	u8 h[10];
+	u8 h[IP_FIELDS];
 	if (bpf_skb_load_bytes(skb, offset, h, sizeof(h)))
 		return false;
-	if (h[0] >> 4 == 4)
-		*ip = (struct ip){.length = (h[0] & 15) * 4, .id = h[4] << 8 | h[5], .ttl = h[8], .protocol = h[9]};
-	else
-		*ip = (struct ip){.length = 40, .ttl = h[7], .protocol = h[6]};
+	*ip = parse_ip(h);
 	return true;
 }
 
+// read_packet reads the headers in place, where TCP has already put them. It leaves the time out.
 static __always_inline bool read_packet(struct __sk_buff *skb, struct packet *p)
 {
-	struct ip ip;
-	struct tcp_header tcp;
-	if (!read_ip(skb, 0, &ip) || ip.protocol != IPPROTO_TCP ||
-	    bpf_skb_load_bytes(skb, ip.length, &tcp, sizeof(tcp)))
+	u8 *data = (void *)(long)skb->data, *end = (void *)(long)skb->data_end;
+	if (data + IP_FIELDS > end)
+		return false;
+	struct ip ip = parse_ip(data);
+	struct tcp_header *tcp = (void *)(data + ip.length);
+	if (ip.protocol != IPPROTO_TCP || (u8 *)(tcp + 1) > end)
 		return false;
 
-	u32 header = (tcp.words >> 4) * 4;
+	u32 header = (tcp->words >> 4) * 4;
 	p->payload = ip.length + header;
 	p->segment = (struct segment){
-		.time = bpf_ktime_get_boot_ns(),
-		.seq = bpf_ntohl(tcp.seq),
-		.ack = bpf_ntohl(tcp.ack),
+		.seq = bpf_ntohl(tcp->seq),
+		.ack = bpf_ntohl(tcp->ack),
 		.length = skb->len > p->payload ? skb->len - p->payload : 0,
-		.window = bpf_ntohs(tcp.window),
+		.window = bpf_ntohs(tcp->window),
 		.ip_id = ip.id,
-		.flags = tcp.flags,
+		.flags = tcp->flags,
 		.ttl = ip.ttl,
 		.options = header > 20,
 	};

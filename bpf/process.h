@@ -7,36 +7,40 @@
 #define MAX_PID_LEVELS 8
 #define MAX_DESCRIPTION_CHUNKS 64
 
+// How deep streamwatch's own pid namespace is nested, once that has been seen.
+u32 own_pid_level;
+
+static __always_inline u32 pid_at(struct pid *pid, u32 level)
+{
+	void *numbers = __builtin_preserve_access_index(&pid->numbers);
+	struct upid *upid = numbers + level * bpf_core_type_size(struct upid);
+	return BPF_CORE_READ(upid, ns, ns.inum) == own_pid_namespace ? BPF_CORE_READ(upid, nr) : 0;
+}
+
 // own_view_of returns the pid in streamwatch's namespace, or 0 if it has none there.
 static __always_inline u32 own_view_of(struct task_struct *task)
 {
-	struct pid *pid = BPF_CORE_READ(task, thread_pid);
-	u32 level = BPF_CORE_READ(pid, level);
-	void *numbers = __builtin_preserve_access_index(&pid->numbers);
+	struct pid *pid = task->thread_pid;
+	u32 level = pid->level, nr = own_pid_level <= level ? pid_at(pid, own_pid_level) : 0;
 
-	for (u32 i = 0; i < MAX_PID_LEVELS; i++) {
+	for (u32 i = 0; !nr && i < MAX_PID_LEVELS; i++) {
 		barrier_var(level); // or the two bounds become one that Linux 6.1 cannot follow
 		if (i > level)
 			break;
-		struct upid *upid = numbers + i * bpf_core_type_size(struct upid);
-		if (BPF_CORE_READ(upid, ns, ns.inum) == own_pid_namespace)
-			return BPF_CORE_READ(upid, nr);
+		if ((nr = pid_at(pid, i)))
+			own_pid_level = i;
 	}
-	return 0;
+	return nr;
 }
 
-static __always_inline struct task_struct *current_leader(void)
-{
-	struct task_struct *task = (void *)bpf_get_current_task();
-	return BPF_CORE_READ(task, group_leader);
-}
+static __always_inline struct task_struct *current_leader(void) { return bpf_get_current_task_btf()->group_leader; }
 
 static __always_inline void identify(struct process *p)
 {
 	struct task_struct *task = current_leader();
 	p->pid = own_view_of(task);
-	p->start = BPF_CORE_READ(task, start_time);
-	p->exec = BPF_CORE_READ(task, self_exec_id);
+	p->start = task->start_time;
+	p->exec = task->self_exec_id;
 }
 
 // is_proxy is also true of a proxy's child that was forked to serve one connection.
@@ -44,9 +48,8 @@ static __always_inline bool is_proxy(struct process *p)
 {
 	if (bpf_map_lookup_elem(&proxies, &p->pid))
 		return true;
-	struct task_struct *task = current_leader();
-	struct task_struct *parent = BPF_CORE_READ(task, real_parent, group_leader);
-	if ((u32)BPF_CORE_READ(parent, self_exec_id) != p->exec)
+	struct task_struct *parent = current_leader()->real_parent->group_leader;
+	if ((u32)parent->self_exec_id != p->exec)
 		return false;
 	u32 pid = own_view_of(parent);
 	if (!bpf_map_lookup_elem(&proxies, &pid))
@@ -81,17 +84,16 @@ static __always_inline void introduce(const struct process *p)
 	if (bpf_map_lookup_elem(&processes, p) || bpf_map_update_elem(&processes, p, &pending, BPF_NOEXIST))
 		return;
 
-	struct task_struct *task = (void *)bpf_get_current_task();
-	struct mm_struct *mm = BPF_CORE_READ(task, mm);
-	report_memory(p, KIND_ARGUMENTS, BPF_CORE_READ(mm, arg_start), BPF_CORE_READ(mm, arg_end));
-	report_memory(p, KIND_ENVIRONMENT, BPF_CORE_READ(mm, env_start), BPF_CORE_READ(mm, env_end));
+	struct mm_struct *mm = bpf_get_current_task_btf()->mm;
+	report_memory(p, KIND_ARGUMENTS, mm->arg_start, mm->arg_end);
+	report_memory(p, KIND_ENVIRONMENT, mm->env_start, mm->env_end);
 
 	struct chunk *c = new_chunk(KIND_PROCESS, 0, p);
 	if (!c) {
 		bpf_map_delete_elem(&processes, p); // try again at its next connection
 		return;
 	}
-	task = current_leader();
+	struct task_struct *task = current_leader();
 	c->uid = bpf_get_current_uid_gid();
 	c->length = sizeof(task->comm);
 	bpf_core_read(c->data, sizeof(task->comm), &task->comm);

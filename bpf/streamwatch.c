@@ -22,10 +22,8 @@ static const struct flow empty_flow;
 static __always_inline struct flow *new_flow(struct bpf_sock_addr *ctx, const struct process *p, bool outer)
 {
 	u64 cookie = bpf_get_socket_cookie(ctx);
-	if (bpf_map_lookup_elem(&flows, &cookie))
+	if ((int)bpf_map_update_elem(&flows, &cookie, &empty_flow, BPF_NOEXIST) == -EEXIST)
 		return NULL; // a second connect() that asks how the first is doing
-
-	bpf_map_update_elem(&flows, &cookie, &empty_flow, BPF_NOEXIST);
 	struct flow *f = bpf_map_lookup_elem(&flows, &cookie);
 	if (!f) {
 		__sync_fetch_and_add(&lost_flows, 1);

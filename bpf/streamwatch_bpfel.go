@@ -227,6 +227,7 @@ const (
 	KernelVarLostFlows        = "lost_flows"
 	KernelVarOnlyUid          = "only_uid"
 	KernelVarOwnPid           = "own_pid"
+	KernelVarOwnPidLevel      = "own_pid_level"
 	KernelVarOwnPidNamespace  = "own_pid_namespace"
 	KernelVarReportGap        = "report_gap"
 	KernelVarUnusedChunk      = "unused_chunk"
@@ -312,6 +313,7 @@ type KernelVariableSpecs struct {
 	LostFlows        *ebpf.VariableSpec `ebpf:"lost_flows"`
 	OnlyUid          *ebpf.VariableSpec `ebpf:"only_uid"`
 	OwnPid           *ebpf.VariableSpec `ebpf:"own_pid"`
+	OwnPidLevel      *ebpf.VariableSpec `ebpf:"own_pid_level"`
 	OwnPidNamespace  *ebpf.VariableSpec `ebpf:"own_pid_namespace"`
 	ReportGap        *ebpf.VariableSpec `ebpf:"report_gap"`
 	UnusedChunk      *ebpf.VariableSpec `ebpf:"unused_chunk"`
@@ -369,6 +371,7 @@ type KernelVariables struct {
 	LostFlows        *ebpf.Variable `ebpf:"lost_flows"`
 	OnlyUid          *ebpf.Variable `ebpf:"only_uid"`
 	OwnPid           *ebpf.Variable `ebpf:"own_pid"`
+	OwnPidLevel      *ebpf.Variable `ebpf:"own_pid_level"`
 	OwnPidNamespace  *ebpf.Variable `ebpf:"own_pid_namespace"`
 	ReportGap        *ebpf.Variable `ebpf:"report_gap"`
 	UnusedChunk      *ebpf.Variable `ebpf:"unused_chunk"`

@@ -82,9 +82,13 @@ static __always_inline bool track(struct __sk_buff *skb, struct flow *f, struct 
 	u8 flags = p->segment.flags;
 	bool edge = false;
 
+	if (p->out && !p->segment.length && !(flags & TCP_SYN)) {
+		on_ack(f, p); // every other packet is one of these, and needs no clock
+		return true;
+	}
+	p->segment.time = bpf_ktime_get_boot_ns();
 	if (flags & TCP_RST) {
-		if (!p->out)
-			f->reset = p->segment;
+		f->reset = p->segment;
 		return true;
 	}
 	if (flags & TCP_SYN) {

@@ -53,6 +53,11 @@ func (c *Correlator) onExit(pid int) {
 		}
 	}
 	if p := c.processes[pid]; p != nil {
+		// Its files are complete. All its requests are tied together before any is settled.
+		for _, r := range slices.Concat(p.awaited, p.recent) {
+			r.aged = true
+		}
+		c.updateAll(slices.Clone(p.awaited))
 		p.exited = c.now
 		c.updateAll(slices.Concat(p.lookups, p.awaited))
 	}

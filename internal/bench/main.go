@@ -16,7 +16,7 @@ type benchmark struct {
 }
 
 var benchmarks = []benchmark{
-	{"start", start}, {"idle", idle}, {"packets", packets}, {"unwatched", unwatched}, {"streams", streams},
+	{"start", start}, {"idle", idle}, {"packets", packets}, {"unwatched", unwatched}, {"profile", profile}, {"streams", streams},
 }
 
 func main() {

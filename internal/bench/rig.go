@@ -110,13 +110,21 @@ func (o observer) cpu() time.Duration {
 func (r *rig) megabytes(o observer) (resident, maps float64) {
 	status, err := o.proc.NewStatus()
 	r.Check(err)
+	for _, bytes := range o.fdinfo("memlock") {
+		maps += float64(bytes) / 1e6
+	}
+	return float64(status.VmRSS) / 1e6, maps
+}
+
+// fdinfo returns a field of each BPF map and program that the observer holds.
+func (o observer) fdinfo(field string) (values []uint64) {
 	infos, _ := filepath.Glob("/proc/" + strconv.Itoa(o.proc.PID) + "/fdinfo/*")
 	for _, path := range infos {
 		info, _ := os.ReadFile(path) // it may have closed meanwhile
-		if _, rest, ok := strings.Cut(string(info), "memlock:\t"); ok {
-			bytes, _ := strconv.ParseFloat(strings.Fields(rest)[0], 64)
-			maps += bytes / 1e6
+		if _, rest, ok := strings.Cut(string(info), field+":\t"); ok && strings.Contains(string(info), "memlock:") {
+			value, _ := strconv.ParseUint(strings.Fields(rest)[0], 10, 64)
+			values = append(values, value)
 		}
 	}
-	return float64(status.VmRSS) / 1e6, maps
+	return values
 }

@@ -82,7 +82,7 @@ func (t *test) startFresh(addr netip.AddrPort, since time.Time) *fresh {
 	if p.latest == nil || p.latest.start.Before(since) {
 		f := &fresh{start: p.nextTurn(t.now()), done: make(chan struct{})}
 		p.latest = f
-		go t.open(f, addr)
+		t.running.Go(func() { t.open(f, addr) })
 	}
 	return p.latest
 }

@@ -39,6 +39,7 @@ type Prober struct {
 	now        func() time.Time
 	expectedCA []byte
 	limit      *rate.Limiter
+	running sync.WaitGroup
 
 	mu       sync.Mutex
 	taps     map[uint32]*tap
@@ -65,6 +66,9 @@ type test struct {
 	finding observe.Finding
 	report  func(observe.Finding)
 }
+
+// Wait waits for all that the tests have started. End their context first.
+func (p *Prober) Wait() { p.running.Wait() }
 
 // Run answers a question. It reports exactly one finding that is not partial.
 func (p *Prober) Run(ctx context.Context, q observe.Question, target *collector.Target, report func(observe.Finding)) {

@@ -79,6 +79,7 @@ func (w *Watcher) Run(ctx context.Context, emit func(event.Event), record io.Wri
 	w.emit, w.testing, w.recorder = emit, testing, newRecorder(record, w.correlator.Config, emit)
 	defer w.collector.Close()
 	defer w.follower.Close()
+	defer w.prober.Wait()
 	defer w.tests.Wait()
 	defer stopTests()
 	defer func() {

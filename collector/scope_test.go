@@ -1,0 +1,81 @@
+package collector
+
+import (
+	"net/netip"
+	"testing"
+
+	"streamwatch/correlate/observe"
+)
+
+var (
+	relay      = []observe.Endpoint{{Host: "relay.example", Port: 443}}
+	direct     = []observe.Endpoint{{Host: anthropicHost, Port: 443}}
+	localProxy = []observe.Endpoint{{Host: "localhost", Port: 7890, Setting: "HTTPS_PROXY"}}
+)
+
+func programOf(p observe.Process, args ...string) *program {
+	found := &program{Process: p}
+	readArguments(found, args)
+	return found
+}
+
+func TestWhatIsWatchedByName(t *testing.T) {
+	c := &Collector{names: newNames([]string{"LLM.corp.example:8443"})}
+	for _, tt := range []struct {
+		process observe.Process
+		host    string
+		want    bool
+	}{
+		{observe.Process{Name: "python"}, anthropicHost, true},
+		{observe.Process{Name: "python"}, "bedrock-runtime.eu-west-1.amazonaws.com", true},
+		{observe.Process{Name: "python"}, "s3.amazonaws.com", false},
+		{observe.Process{Name: "python"}, "api.anthropic.com.example", false},
+		{observe.Process{Name: "python"}, "llm.corp.example", true},
+		{observe.Process{Name: "python", APIs: relay}, "relay.example", true},
+		{observe.Process{Name: "npm install", APIs: relay}, "relay.example", false},
+		{observe.Process{Name: "claude", Client: "claude-code", APIs: direct}, "github.com", false},
+		{observe.Process{Name: "claude", Client: "claude-code", APIs: relay}, anthropicHost, false},
+	} {
+		if got := c.wants(programOf(tt.process), tt.host, 443); got != tt.want {
+			t.Errorf("%s to %s: watched is %t", tt.process.Name, tt.host, got)
+		}
+	}
+}
+
+func TestWhichFailedConnectsAreWatched(t *testing.T) {
+	c := &Collector{names: newNames(nil)}
+	d := &directory{names: c.names, hosts: parseHosts([]byte("203.0.113.2 API.openai.com api.anthropic.com # both\r\n0.0.0.0 ads.example\n"))}
+	for name, tt := range map[string]struct {
+		program *program
+		peer    string
+		want    string
+	}{
+		"by the hosts file":   {programOf(observe.Process{}), "203.0.113.2:443", "api.openai.com"},
+		"its own API first":   {programOf(observe.Process{APIs: direct}), "203.0.113.2:443", anthropicHost},
+		"a published address": {programOf(observe.Process{}), "160.79.104.10:443", anthropicHost},
+		"another address":     {programOf(observe.Process{APIs: direct}), "198.51.100.1:443", ""},
+		"a client's proxy":    {programOf(observe.Process{Client: "codex", APIs: relay, Proxies: localProxy}), "127.0.0.1:7890", "relay.example"},
+		"git's proxy":         {programOf(observe.Process{Name: "git-remote-http", APIs: relay, Proxies: localProxy}), "127.0.0.1:7890", ""},
+		"curl to elsewhere":   {programOf(observe.Process{Name: "curl", APIs: relay, Proxies: localProxy}, "https://example.org/"), "127.0.0.1:7890", ""},
+		"curl's own option":   {programOf(observe.Process{Name: "curl"}, "-x", "http://u:p@127.0.0.1:9", "https://api.anthropic.com/"), "127.0.0.1:9", anthropicHost},
+	} {
+		if host, ok := c.guess(tt.program, d, netip.MustParseAddrPort(tt.peer), false); host != tt.want || ok != (tt.want != "") {
+			t.Errorf("%s: got %q and %t, want %q", name, host, ok, tt.want)
+		}
+	}
+}
+
+func TestGuestsAreToldFromRealMachines(t *testing.T) {
+	for want, machines := range map[string][][3]string{
+		"WSL2":       {{"5.15.167.4-microsoft-standard-WSL2", "", ""}},
+		"VirtualBox": {{"6.1.0", "innotek GmbH", "VirtualBox"}},
+		"Hyper-V":    {{"6.1.0", "Microsoft Corporation", "Virtual Machine"}},
+		"":           {{"6.1.0", "Microsoft Corporation", "Surface Laptop"}, {"6.1.0", "Amazon EC2", "m7i.large"}},
+	} {
+		for _, m := range machines {
+			if got := guestOf(m[0], m[1], m[2]); got != want {
+				t.Errorf("%q is %q, want %q", m, got, want)
+			}
+		}
+	}
+}

@@ -1,0 +1,286 @@
+package correlate
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"streamwatch/correlate/event"
+	"streamwatch/correlate/observe"
+	"streamwatch/correlate/verdict"
+)
+
+func TestTenMinutesOfSilenceAreOneIncident(t *testing.T) {
+	s := newScene(t, sdk)
+	s.connect().request(50_000).begin()
+	onset := s.now
+	s.wait(10 * time.Minute)
+	s.settled(verdict.Silent)
+
+	var steps []string
+	for _, in := range only[*event.Incident](s.events) {
+		steps = append(steps, fmt.Sprint(in.Cause, " ", in.Time.Sub(onset)))
+	}
+	if want := []string{"thinking 20s", "silent 45s", "silent 10m0s"}; !slices.Equal(steps, want) {
+		t.Errorf("got %q, want %q", steps, want)
+	}
+	if n := len(s.questions); n > 122 {
+		t.Errorf("%d tests in ten minutes, want one every 5 s", n)
+	}
+}
+
+func TestPingsAreThinkingAndShowTheBanner(t *testing.T) {
+	s := newScene(t, claude)
+	s.attempt("a1", "", 1)
+	w := s.connect().request(50_000).begin()
+	for range 5 {
+		s.wait(30 * time.Second)
+		w.receive(42)
+	}
+	w.finish()
+	s.outcome("a1", observe.Answered)
+	s.wait(time.Minute)
+	if in := s.settled(verdict.Thinking)[0]; !in.Banner {
+		t.Error("the banner must have shown")
+	}
+}
+
+func TestADeadFlowIsTiedToItsRetry(t *testing.T) {
+	s := newScene(t, claude)
+	s.attempt("a1", "", 1)
+	w := s.connect().request(50_000).begin()
+	w.dead = true
+	onset := s.now
+	s.wait(72 * time.Second)
+	first := only[*event.Incident](s.events)[0]
+	if first.Time.Sub(onset) != 5*time.Second || !strings.HasPrefix(first.Outlook, "will resend in 6") {
+		t.Errorf("first said after %v: %q", first.Time.Sub(onset), first.Outlook)
+	}
+	w.Error = 110
+	w.report(observe.Close)
+	s.attempt("a2", "a1", 2)
+	s.connect().request(50_000).begin().finish()
+	s.outcome("a2", observe.Answered)
+	in := s.settled(verdict.FlowDropped)[0]
+	retries := only[*event.Retry](s.events)
+	if len(retries) != 1 || retries[0].Incident != in.ID || retries[0].Attempt != 2 || retries[0].After != 72 || in.Certainty != verdict.Proven {
+		t.Errorf("got %+v after %+v", retries, in)
+	}
+}
+
+func TestSleepIsNobodysFaultButTheClients(t *testing.T) {
+	s := newScene(t, sdk)
+	w := s.connect().request(50_000).begin()
+	s.now, w.dead = s.now.Add(time.Hour), true
+	s.observe(observe.Observation{Clock: &observe.Clock{Slept: time.Hour}})
+	s.wait(10 * time.Second)
+	s.settled(verdict.Suspended)
+}
+
+func TestSleepThatTheStreamSurvivesIsNoStall(t *testing.T) {
+	s := newScene(t, sdk)
+	w := s.connect().request(50_000).begin()
+	s.now = s.now.Add(2 * time.Minute)
+	s.observe(observe.Observation{Clock: &observe.Clock{Slept: 2 * time.Minute}})
+	s.wait(3 * time.Second)
+	w.finish()
+	s.settled()
+}
+
+func TestAClockStepMovesTimesAndNothingElse(t *testing.T) {
+	s := newScene(t, claude)
+	s.observe(observe.Observation{Clock: &observe.Clock{Skew: -time.Hour}})
+	s.attempt("a1", "", 1)
+	s.connect().request(50_000).begin()
+	onset := s.now
+	s.wait(time.Minute)
+	if in := s.settled(verdict.Silent)[0]; !in.Onset.Equal(onset.Add(-time.Hour)) || in.Lost != 60 {
+		t.Errorf("onset %v, lost %v", in.Onset, in.Lost)
+	}
+}
+
+func TestNoVerdictOnPartialEvidence(t *testing.T) {
+	s := newScene(t, sdk)
+	w := s.connect().request(50_000).begin()
+	s.observe(observe.Observation{Lost: 3})
+	s.observe(observe.Observation{Vanished: w.Conn})
+	s.wait(time.Second)
+	s.connect().request(50_000).begin().finish()
+	s.wait(time.Minute)
+	s.settled()
+	if notices := only[*event.Notice](s.events); len(notices) != 1 || notices[0].Lost != 3 {
+		t.Errorf("got the notices %+v", notices)
+	}
+}
+
+func TestAReusedPIDIsAnotherProcess(t *testing.T) {
+	s := newScene(t, sdk)
+	w := s.connect().request(50_000).begin()
+	w.In.FIN = s.now
+	w.report(observe.Close)
+	s.observe(observe.Observation{Exited: testPID})
+	s.observe(observe.Observation{Process: &observe.Process{PID: testPID, Name: "node"}})
+	s.wait(time.Second)
+	s.connect().request(50_000).begin().finish()
+	s.wait(time.Second)
+	if in := s.settled(verdict.ClosedEarly)[0]; in.Process != "python" || len(only[*event.Retry](s.events)) != 0 {
+		t.Errorf("the incident of %s got a retry of another process", in.Process)
+	}
+}
+
+func TestParallelConversationsInOneMillisecond(t *testing.T) {
+	for _, stalls := range []int{0, 1} {
+		s := newScene(t, claude)
+		s.attempt("a1", "", 1)
+		s.attempt("b1", "", 1)
+		wires := []*wire{s.connect().request(50_000), s.connect().request(50_000)}
+		wires[stalls].begin()
+		wires[1-stalls].begin().finish()
+		s.wait(time.Second)
+		s.outcome("a1", observe.Answered)
+		s.wait(time.Minute)
+		if in := s.settled(verdict.Silent)[0]; in.Local.Port() != uint16(stalls+1) {
+			t.Errorf("connection %d stalled, and %d was blamed", stalls+1, in.Local.Port())
+		}
+	}
+}
+
+func TestTelemetryThatHangsIsNoIncident(t *testing.T) {
+	s := newScene(t, claude)
+	s.attempt("a1", "", 1)
+	s.connect().request(50_000).begin().finish()
+	s.outcome("a1", observe.Answered)
+	s.wait(20 * time.Second)
+	s.connect().request(380_000)
+	s.wait(5 * time.Minute)
+	s.settled()
+}
+
+func TestWhichLastRecordsMeanThatMoreIsToCome(t *testing.T) {
+	for name, c := range map[string]struct {
+		records []uint16
+		stalls  bool
+	}{
+		"nothing":                      {nil, true},
+		"session tickets":              {[]uint16{281, 281}, true},
+		"a delta":                      {[]uint16{900, 350, 140, 135}, true},
+		"a block's stop":               {[]uint16{900, 350, 140, 79}, true},
+		"long deltas":                  {[]uint16{900, 350, 230, 240, 235}, true},
+		"an end of its own":            {[]uint16{900, 350, 140, 79, 222, 57, 5}, false},
+		"an end with message_stop":     {[]uint16{900, 350, 140, 79, 222, 62}, false},
+		"an end with closing events":   {[]uint16{900, 350, 140, 135, 363}, false},
+		"[DONE]":                       {[]uint16{900, 280, 280, 290, 24}, false},
+		"a compressed end":             {[]uint16{900, 250, 28, 31, 120}, false},
+		"an error":                     {[]uint16{281, 281, 900, 130}, false},
+		"an answer without a stream":   {[]uint16{900, 16384, 16384, 130}, false},
+		"the tiny reply to a HEAD":     {[]uint16{107}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t, sdk)
+			s.connect().request(50_000).receive(c.records...)
+			s.wait(time.Minute)
+			if c.stalls {
+				s.settled(verdict.Silent)
+			} else {
+				s.settled()
+			}
+		})
+	}
+}
+
+func TestAnIdleConnectionIsLeftAlone(t *testing.T) {
+	s := newScene(t, sdk)
+	s.connect().request(50_000).begin().finish()
+	s.wait(time.Hour)
+	if len(s.questions) > 0 || !s.c.Next().IsZero() {
+		t.Errorf("asked %v, and wants the time again at %v", s.questions, s.c.Next())
+	}
+}
+
+func TestNothingIsKeptOfRequestsThatAreOver(t *testing.T) {
+	for _, p := range []observe.Process{sdk, claude} {
+		s := newScene(t, p)
+		for i := range 600 {
+			id := fmt.Sprint("a", i)
+			if p.Client != "" {
+				s.attempt(id, "", 1)
+			}
+			w := s.connect().request(50_000 + 500*int64(i)).begin()
+			if w.dead = i%3 == 0; w.dead {
+				s.wait(10 * time.Second)
+				s.outcome(id, observe.Cancelled)
+			} else {
+				w.finish()
+				s.outcome(id, observe.Answered)
+			}
+			w.close()
+			s.wait(time.Second)
+		}
+		s.wait(time.Hour)
+		c := s.c
+		if n := len(c.conns) + len(c.open) + len(c.schedule) + len(c.processes[testPID].awaited) + c.questions + len(s.wires); n > 0 {
+			t.Errorf("%s: %d connections, %d open, %d due, %d awaited", p.Name, len(c.conns), len(c.open), len(c.schedule), len(c.processes[testPID].awaited))
+		}
+	}
+}
+
+// Whatever happens in whatever order, readers can rely on what the events promise.
+func TestEventsKeepTheirPromises(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		s := newScene(t, rapid.SampledFrom([]observe.Process{sdk, claude}).Draw(rt, "process"))
+		attempts := 0
+		onWire := func(do func(*wire)) func(*rapid.T) {
+			return func(rt *rapid.T) {
+				if w := s.wires[observe.ConnID(rapid.IntRange(0, s.opened).Draw(rt, "wire"))]; w != nil && w.Out.FIN.IsZero() && w.Error == 0 {
+					do(w)
+				}
+			}
+		}
+		id := func(n int) string { return fmt.Sprint("a", n) }
+		rt.Repeat(map[string]func(*rapid.T){
+			"connect": func(*rapid.T) { s.connect().request(50_000) },
+			"request": onWire(func(w *wire) { w.request(50_000) }),
+			"begin":   onWire(func(w *wire) { w.begin() }),
+			"finish":  onWire(func(w *wire) { w.finish() }),
+			"error":   onWire(func(w *wire) { w.receive(300) }),
+			"die":     onWire(func(w *wire) { w.dead = true }),
+			"close":   onWire((*wire).close),
+			"reset": onWire(func(w *wire) {
+				w.Error, w.Reset = 104, observe.Packet{Time: s.now, TTL: 64}
+				w.report(observe.Close)
+			}),
+			"wait":    func(rt *rapid.T) { s.wait(time.Duration(rapid.IntRange(0, 90_000).Draw(rt, "ms")) * time.Millisecond) },
+			"attempt": func(*rapid.T) { attempts++; s.attempt(id(attempts), "", 1) },
+			"resend":  func(*rapid.T) { attempts++; s.attempt(id(attempts), id(attempts-1), 2) },
+			"outcome": func(rt *rapid.T) {
+				s.outcome(id(attempts), rapid.SampledFrom([]observe.Result{observe.Answered, observe.Retrying, observe.Failed, observe.Cancelled}).Draw(rt, "result"))
+			},
+		})
+		s.end()
+		states, connections := map[string]event.State{}, map[string]bool{}
+		for _, e := range s.events {
+			switch e := e.(type) {
+			case *event.Connection:
+				connections[e.ID] = true
+			case *event.Incident:
+				if states[e.ID] == event.Settled || !connections[e.Connection] || len(e.Evidence) == 0 || e.Advice == "" || e.Story == "" {
+					rt.Fatalf("bad revision %+v", e)
+				}
+				states[e.ID] = e.State
+			case *event.Retry:
+				if states[e.Incident] == "" {
+					rt.Fatalf("a retry points to no incident: %+v", e)
+				}
+			}
+		}
+		for id, state := range states {
+			if state != event.Settled {
+				rt.Fatalf("%s was never settled", id)
+			}
+		}
+	})
+}
