@@ -32,6 +32,9 @@ func (r *Report) Print(w io.Writer) error {
 		if c.Resends {
 			row[1] = text.Duration(c.FirstResend.Duration())
 		}
+		if c.Jitter > 1 {
+			row[1] += " to " + text.Duration((c.FirstResend + c.Jitter).Duration())
+		}
 		if c.Attempts > 0 {
 			row[2], row[3] = strconv.Itoa(c.Attempts), text.Duration(c.WorstCase.Duration())
 		}

@@ -94,7 +94,7 @@ func meet(t *testing.T, preset, host, name string) {
 		return
 	}
 	const slack = 10 * time.Second
-	if (first - said.FirstResend.Duration()).Abs() > slack {
+	if late := first - said.FirstResend.Duration(); late < -slack || late > said.Jitter.Duration()+slack {
 		t.Errorf("first resend: said %.1f s", said.FirstResend)
 	}
 	if worst := said.WorstCase.Duration(); said.Attempts > 0 && (total > worst+slack || ended && total < worst*3/4-slack) {

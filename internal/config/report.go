@@ -72,9 +72,11 @@ type Behaviour struct {
 type Case struct {
 	Name string `json:"name"`
 	Text string `json:"text"`
-	// Resends says whether there is a second attempt, which leaves FirstResend after the first at the earliest.
+	// Resends says whether there is a second attempt, which leaves FirstResend after
+	// the first, and by chance up to Jitter later.
 	Resends     bool          `json:"resends"`
 	FirstResend event.Seconds `json:"first_resend_seconds"`
+	Jitter      event.Seconds `json:"jitter_seconds"`
 	// Attempts and WorstCase are zero if the client never stops.
 	Attempts  int           `json:"attempts"`
 	WorstCase event.Seconds `json:"worst_case_seconds"`
@@ -136,7 +138,7 @@ func addUp(client retrycore.Client) Behaviour {
 		attempts, total := client.WorstCase(row.failure)
 		c := Case{Name: row.name, Text: row.text, Resends: first.Resends(), Attempts: attempts, WorstCase: event.In(total)}
 		if c.Resends {
-			c.FirstResend = event.In(first.Delay)
+			c.FirstResend, c.Jitter = event.In(first.Delay), event.In(first.Jitter)
 		}
 		b.Cases = append(b.Cases, c)
 	}

@@ -35,7 +35,7 @@ type run struct {
 	call
 	time    int64 // Unix milliseconds
 	started bool
-	// line tells a result from a copy of its line.
+	// line and time tell a run from a copy of its line.
 	line uint64
 }
 
@@ -108,7 +108,7 @@ func (c *calls) attempt(a *transcript.Attempt) {
 func (c *calls) endRequest(at int64) {
 	ended := c.spare[:0]
 	for ; len(c.runs) > 0 && c.runs[0].time <= at; c.runs = c.runs[1:] {
-		if r := c.runs[0]; r.started || !slices.Contains(ended, r) && !slices.Contains(c.previous, r) {
+		if r := c.runs[0]; !slices.Contains(ended, r) && !slices.Contains(c.previous, r) {
 			ended = append(ended, r)
 		}
 	}

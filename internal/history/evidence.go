@@ -44,12 +44,19 @@ func (f failure) serious() bool {
 	return f.lost().duration() >= serious || slices.ContainsFunc(f.attempts, func(a attempt) bool { return a.is(failedTurn) })
 }
 
-// tokens is the size of the request, which is exact if a resend was answered.
+// tokens is the size of the first request, which is exact if an answer began to one of its resends.
 func (f failure) tokens() int32 {
-	if f.next != nil && f.next.is(retry) && f.next.tokens > 0 {
-		return f.next.tokens
+	size := f.first().tokens
+	for _, a := range f.attempts[1:] {
+		if !a.is(retry) {
+			return size
+		}
+		size = cmp.Or(a.tokens, size)
 	}
-	return f.first().tokens
+	if f.next != nil && f.next.is(retry) {
+		return cmp.Or(f.next.tokens, size)
+	}
+	return size
 }
 
 // failures calls yield with each failure of a conversation.

@@ -87,7 +87,7 @@ func (s *Scan) addDir(dir string, info fs.FileInfo) error {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		// The client's history.jsonl is a list of prompts.
-		wanted := strings.EqualFold(filepath.Ext(entry.Name()), ".jsonl") && !(entry.Name() == "history.jsonl" && isDir(dir, "projects"))
+		wanted := strings.EqualFold(filepath.Ext(entry.Name()), ".jsonl") && (entry.Name() != "history.jsonl" || !isDir(dir, "projects"))
 		if !wanted && entry.Type().IsRegular() {
 			continue
 		}

@@ -134,12 +134,15 @@ func TestExplanations(t *testing.T) {
 			hang(c)
 		}},
 		{"every afternoon", "?RRRC??", "the hour from 14:00 had a failure 2 times", func(w *world) {
-			for i := range time.Duration(3) {
-				succeed(w.at(i*day-5*time.Hour), 20, 9000)
-				hang(w.at(i * day))
+			for _, date := range []time.Duration{0, day, 2 * day} {
+				succeed(w.at(date-5*time.Hour), 20, 9000)
+				hang(w.at(date))
 			}
 		}},
 		{"one failure alone", "?RR????", "No other conversation sent a request in the same 45 min", func(w *world) { hang(w.at(0)) }},
+		{"a first request that broke off", "?RR????", "The failure had 7k tokens", func(w *world) {
+			w.at(0).Prompt("hi").Request().Resend().Answer(7000).Fail("The response above may be incomplete.")
+		}},
 		{"no failure", "???????", "No request failed.", func(w *world) { succeed(w.at(0), 20, 10) }},
 	} {
 		var w world
@@ -164,7 +167,7 @@ func TestRepeatedCalls(t *testing.T) {
 		{"again in a later request", "", func(w *writer) { w.Call("a", "ls").Result("a", "").Request().Call("b", "ls").Result("b", "") }},
 		{"a server that reuses IDs", "", func(w *writer) { w.Call("a", "ls").Result("a", "").Request().Call("a", "pwd").Result("a", "") }},
 		{"asked twice and run once", "", func(w *writer) { w.Call("a", "ls").Call("a", "ls").Result("a", "") }},
-		{"lines written twice", "", func(w *writer) { w.Write(w.Call("a", "ls").Result("a", "").Bytes()) }},
+		{"lines written twice", "", func(w *writer) { w.Write(w.Started("a", "ls").Call("a", "ls").Result("a", "").Bytes()) }},
 		{"one ID twice", "Bash 2 true false;", func(w *writer) { w.Call("a", "ls").Call("a", "ls").Result("a", "").Result("a", "") }},
 		{"again after a fallback", "Bash 2 false true;", func(w *writer) {
 			w.Started("a", "ls").Fallback().Started("b", "ls").Call("b", "ls").Result("b", "")
