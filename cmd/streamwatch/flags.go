@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"streamwatch/internal/access"
 	"streamwatch/internal/watch"
@@ -50,7 +52,7 @@ func (f *watchFlags) options() (watch.Options, error) {
 	}
 	if f.ExpectedCA != "" {
 		var err error
-		if o.ExpectedCA, err = os.ReadFile(f.ExpectedCA); err != nil {
+		if o.ExpectedCA, err = readText(f.ExpectedCA); err != nil {
 			return o, fmt.Errorf("--expected-ca: %w", err)
 		}
 		if !x509.NewCertPool().AppendCertsFromPEM(o.ExpectedCA) {
@@ -58,6 +60,16 @@ func (f *watchFlags) options() (watch.Options, error) {
 		}
 	}
 	return o, nil
+}
+
+// readText reads a file that an editor may have saved with a byte order mark.
+func readText(name string) ([]byte, error) {
+	raw, err := os.ReadFile(name)
+	if err != nil {
+		return nil, err
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	return text, err
 }
 
 // recording returns where --record's file can be found later, if anywhere.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -67,17 +68,21 @@ func (i *invoker) become() error {
 }
 
 // beforeSudo returns the environment with which our parent sudo was started, and
-// the process that started it. With a terminal, sudo is two processes.
+// the process that started it. With a terminal, sudo is two processes with one command
+// line; a sudo with another was started by someone else.
 func beforeSudo() (environment []string, caller int) {
+	var ours []string
 	for pid := os.Getppid(); ; {
 		proc, err := procfs.NewProc(pid)
 		if err != nil {
 			return environment, caller
 		}
 		stat, err := proc.Stat()
-		if err != nil || stat.Comm != "sudo" {
+		argv, _ := proc.CmdLine()
+		if err != nil || stat.Comm != "sudo" || ours != nil && !slices.Equal(argv, ours) {
 			return environment, caller
 		}
+		ours = argv
 		environment, _ = proc.Environ()
 		pid, caller = stat.PPID, stat.PPID
 	}

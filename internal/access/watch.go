@@ -2,7 +2,6 @@ package access
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -86,7 +85,7 @@ func (errNotRoot) Error() string {
 	return "they need root; use sudo, or start the daemon with `sudo systemctl enable --now streamwatch`"
 }
 
-func (errNotRoot) Is(target error) bool { return errors.Is(os.ErrPermission, target) }
+func (errNotRoot) Is(target error) bool { return target == os.ErrPermission }
 
 func unprivileged(options watch.Options, command bool) (control.Watcher, error) {
 	options.Unprivileged = true

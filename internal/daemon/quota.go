@@ -18,8 +18,7 @@ type resource struct {
 var (
 	connections = resource{"connections to the daemon", 128}
 	proxies     = resource{"proxies", 32}
-	// Each of these has programs and maps of its own, and the kernel lets at most
-	// 64 programs share a tracepoint.
+	// Each of these has programs and maps of its own.
 	watches = resource{"watches with their own settings", 24}
 )
 

@@ -96,6 +96,36 @@ func TestRunThroughTheDaemonIsCountedOnce(t *testing.T) {
 	}
 }
 
+func TestCommandsOutliveTheDaemonAndItsQuota(t *testing.T) {
+	l := newLab(t)
+	serve, _ := daemon(t, l.Client)
+	const quota = 24
+	outputs := make(map[*lab.Cmd]*lab.Output)
+	gate, err := os.Create(l.Client.UserHome + "/project/gate")
+	l.Check(err)
+	l.Check(syscall.Flock(int(gate.Fd()), syscall.LOCK_EX))
+	for range quota + 1 {
+		cmd := l.Client.Command(run(t, shell("echo ready; flock -s gate true; exit 7"), "--no-sudo")...).AsUser()
+		outputs[cmd] = cmd.Background()
+	}
+	for _, out := range outputs {
+		lab.Await(t, "the command", func() bool { return strings.Contains(out.String(), "ready") })
+	}
+	l.Check(serve.Process.Signal(syscall.SIGTERM))
+	l.Check(serve.Wait())
+	l.Check(gate.Close())
+	var said string
+	for cmd, out := range outputs {
+		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 7 {
+			t.Errorf("%v\n%s", cmd.ProcessState, out)
+		}
+		said += out.String()
+	}
+	if strings.Count(said, "the watch ended early") != quota || strings.Count(said, "one user may have") != 1 || len(leftCgroups(l.Client)) > 0 {
+		t.Errorf("left %v, and they said\n%s", leftCgroups(l.Client), said)
+	}
+}
+
 func TestDaemonReadsAClientsPrivateFiles(t *testing.T) {
 	l := newLab(t)
 	l.API(api.Status(529))

@@ -126,6 +126,17 @@ func TestLiveViewThroughTheDaemon(t *testing.T) {
 	lab.Await(t, "the end", term.Ended)
 }
 
+func TestSudoUndoesOnlyItsOwnChanges(t *testing.T) {
+	l := newLab(t)
+	l.Client.Cover("/etc/sudoers", "Defaults !fqdn\nALL ALL=(ALL) NOPASSWD: ALL\n")
+	probe := run(t, shell("echo as $(id -un) with key=$KEY."))
+	twice := l.Client.Command(slices.Concat([]string{"sudo", "-u", lab.UserName, "sudo"}, probe)...).With("KEY=root's")
+	contains(t, succeed(t, twice), "as lab with key=.")
+	rootShell := l.Client.Command("sudo", "sh").AsUser()
+	rootShell.Stdin = strings.NewReader(strings.Join(run(t, []string{"id", "-un"}), " "))
+	contains(t, succeed(t, rootShell), "root\n")
+}
+
 func TestKilledRunLeavesNoHelperAndSparesTheCommand(t *testing.T) {
 	l := newLab(t)
 	l.Client.AllowSudo()

@@ -172,7 +172,8 @@ func TestJobLeavesMetricsASummaryAndARecording(t *testing.T) {
 	dir := l.Client.Home + "/project/"
 	page := l.File("summary.md", "# Earlier step\n")
 	out := succeed(t, l.Client.Command(run(t, lab.Go(l, lab.Call{Retries: 1}),
-		"--metrics-file", "m.prom", "--summary", page, "--label", "job_name=nightly, arm", "--record", "r", "--json", "e.jsonl")...))
+		"--metrics-file", "m.prom", "--summary", page, "--label", "job_name=nightly, arm", "--record", "r", "--json", "e.jsonl",
+		"--expected-ca", l.File("notepad.pem", "\ufeff"+strings.ReplaceAll(read(l.CA.File), "\n", "\r\n")))...))
 	contains(t, out, "UPSTREAM reset the connection")
 	contains(t, read(page), "# Earlier step\n", "nightly, arm", "| 2 | 1 | 1 |", "### UPSTREAM reset the connection")
 	contains(t, read(dir+"m.prom"),

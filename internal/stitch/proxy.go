@@ -28,8 +28,8 @@ func Find(pid int, uid uint32) Proxy {
 		return p
 	}
 	files, _ := proc.FileDescriptorTargets()
-	v4, _ := network.NetTCP()
-	v6, _ := network.NetTCP6()
+	v4, _ := network.NetTCP()  //nolint:staticcheck // Netlink would show only our own network namespace.
+	v6, _ := network.NetTCP6() //nolint:staticcheck // As above.
 	for _, socket := range slices.Concat(v4, v6) {
 		if socket.St == unix.BPF_TCP_LISTEN && slices.Contains(files, fmt.Sprintf("socket:[%d]", socket.Inode)) {
 			p.Ports = append(p.Ports, uint16(socket.LocalPort))
