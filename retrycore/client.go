@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -41,7 +42,10 @@ type Client struct {
 	BlackHole time.Duration
 	// OnlyPings is how long a stream may carry nothing but pings, or zero for ever.
 	OnlyPings time.Duration
-	Variables []Variable
+	// QuickStatus is a status whose first occurrence is resent almost at once,
+	// whatever its hint and beside the Retries, or zero.
+	QuickStatus int
+	Variables   []Variable
 }
 
 // Unit is the type of a Variable's value.
@@ -146,6 +150,12 @@ func (c Client) blackHoleFirst(f Failure, limit time.Duration) bool {
 // Predict says what the client will do about f. For a Silence it says what the
 // client will do if the silence lasts, and Delay includes the wait until then.
 func (c Client) Predict(f Failure, h History) Decision {
+	quick := func(e Failure) bool { return e.Kind == ErrorStatus && c.QuickStatus != 0 && e.Status == c.QuickStatus }
+	if i := slices.IndexFunc(h.Failures, quick); i >= 0 {
+		h.Failures = slices.Concat(h.Failures[:i], h.Failures[i+1:])
+	} else if quick(f) && f.Advice != DoNotRetry {
+		return Decision{Action: Retry, Delay: 250 * time.Millisecond, Reason: "the first " + f.String() + " is resent at once"}
+	}
 	if f.Kind != Silence {
 		return c.Decide(f, h)
 	}

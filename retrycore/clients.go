@@ -79,9 +79,10 @@ func claudeCode(s Setup, env *settings) Client {
 			Timers:               timers,
 			Streams:              func(f Failure) Reaction { return claudeStreams(s, f) },
 		},
-		Banner:    claudeBanner(s),
-		BlackHole: 72 * time.Second,
-		OnlyPings: events + 5*time.Minute,
+		Banner:      claudeBanner(s),
+		BlackHole:   72 * time.Second,
+		QuickStatus: pick(s.Relay, 0, 503),
+		OnlyPings:   events + 5*time.Minute,
 	}
 }
 
@@ -111,17 +112,17 @@ func claudeStreams(s Setup, f Failure) Reaction {
 		once    = Reaction{Resends: 1, AtOnce: true, Then: Abort}
 		onceN   = Reaction{Resends: 1, AtOnce: true, Then: Fallback}
 		resendN = Reaction{Resends: 1, Then: Fallback}
-		twiceN  = Reaction{Resends: 2, Then: Fallback}
+		busy    = pick(s.Relay, Reaction{Resends: 2, Then: Fallback}, resend)
 		// An interactive turn ends with the part that came; a headless one asks the model to resume.
 		keep   = pick(s.Headless, goOn, giveUp)
 		noHead = pick(s.Relay, resend, Reaction{Resends: 1, Then: Abort})
 	)
 	row := [...]struct{ truncated, broken, errorEvent, silence, garbled Reaction }{
 		Nothing:      {fallBack, resend, resend, noHead, fallBack},
-		Headers:      {fallBack, resend, resend, onceN, fallBack},
-		Started:      {fallBack, resend, twiceN, fallBack, fallBack},
-		MidThinking:  {resendN, resend, resend, fallBack, fallBack},
-		ThinkingDone: {quick, quick, twiceN, once, quick},
+		Headers:      {fallBack, resend, busy, onceN, fallBack},
+		Started:      {fallBack, resend, busy, fallBack, fallBack},
+		MidThinking:  {resendN, resend, busy, fallBack, fallBack},
+		ThinkingDone: {quick, quick, busy, once, quick},
 		MidText:      {resendN, resend, pick(s.Relay, fallBack, resend), fallBack, fallBack},
 		MidAnswer:    {keep, keep, keep, keep, keep},
 		TextDone:     {keep, keep, keep, keep, keep},

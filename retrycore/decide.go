@@ -144,7 +144,7 @@ func (p Policy) react(f Failure, h History) Decision {
 	r := p.Streams(f)
 	alike := h.count(func(e Failure) bool { return e.Kind == f.Kind && e.NonStreaming == f.NonStreaming })
 	switch {
-	case alike < r.Resends, r.Then == Fallback && !p.Patient && h.reaches(p.Overloads, f, overloaded):
+	case alike < r.Resends:
 		d := p.retry(f, h)
 		if r.AtOnce {
 			d.Delay, d.Jitter = 0, 0

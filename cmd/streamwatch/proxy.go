@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -115,6 +116,10 @@ func (c *proxyCommand) Run() error {
 	// Passing an event on takes less time than waking a second thread for it.
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)
+	}
+	// Freed buffers count too until they are collected, so collect sooner near the cap.
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit((c.Retry.MemoryMB + 256) << 20)
 	}
 	stop, force := c.untilDrained()
 	c.announce(listener.Addr(), config)

@@ -45,7 +45,7 @@ func TestWhatIsHeld(t *testing.T) {
 func TestHoldingTripsNoTimer(t *testing.T) {
 	t.Parallel()
 	release := make(chan struct{})
-	r := newRig(t, script(t, api.Step{At: api.MidText, Fault: api.Until(release)}).URL, holdAll)
+	r := newRig(t, script(t, api.Step{At: api.MidText, Fault: api.Then(api.Pings(time.Second, 2), api.Until(release))}).URL, holdAll)
 	resp := must(r.open(messages))
 	defer resp.Body.Close()
 	if early := readUntil(t, resp.Body, "ping"); strings.Contains(early, "message_start") {

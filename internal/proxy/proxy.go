@@ -22,6 +22,7 @@ import (
 	"streamwatch/internal/proxy/dial"
 	"streamwatch/internal/proxy/exchange"
 	"streamwatch/internal/proxy/format"
+	"streamwatch/internal/proxy/lean"
 	"streamwatch/retrycore"
 )
 
@@ -68,7 +69,7 @@ func New(c Config) *Proxy {
 	}
 	c.Dialer, dialer.Base = &dialer, func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := new(dial.Dialer).DialContext(ctx, network, addr)
-		return lean(conn), err
+		return lean.Wrap(conn), err
 	}
 	p := &Proxy{config: c, transport: c.Dialer.Transport(c.Upstream)}
 	p.engine = &exchange.Engine{
@@ -241,7 +242,7 @@ func (p *Proxy) Serve(stop, force context.Context, l net.Listener) error {
 		ErrorLog:    quiet,
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(leanListener{l}) }()
+	go func() { failed <- server.Serve(lean.Listener{Listener: l}) }()
 	var err error
 	select {
 	case err = <-failed:

@@ -35,7 +35,7 @@ type rig struct {
 
 func newRig(t *testing.T, upstream string, changes ...func(*Config)) *rig {
 	t.Helper()
-	r := &rig{t: t, stopped: make(chan struct{}), client: &http.Client{Transport: &http.Transport{DisableCompression: true}}}
+	r := &rig{t: t, stopped: make(chan struct{}), client: &http.Client{Timeout: time.Minute, Transport: &http.Transport{DisableCompression: true}}}
 	config := Config{Policy: retrycore.Default(), Hold: exchange.HoldAuto, Memory: exchange.NewMemory(512 << 20), Emit: func(e event.Event) {
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -32,6 +32,9 @@ var loads = []load{
 func main() {
 	log.SetFlags(0)
 	flag.Parse()
+	if flag.Arg(0) == "copy" {
+		log.Fatal(copyBytes(flag.Arg(1), flag.Arg(2)))
+	}
 	if err := run(); err != nil {
 		log.Fatal(err)
 	}
@@ -66,6 +69,9 @@ func compare(dir string, l load) (map[string]sample, error) {
 	defer up.Close()
 	targets := []*target{{name: "direct", url: up.URL}}
 	for _, r := range rivals {
+		if *secure && r.name == floor {
+			continue
+		}
 		t, err := r.start(dir, up)
 		if err != nil {
 			return nil, fmt.Errorf("start %s: %w", r.name, err)
@@ -118,7 +124,10 @@ func report(l load, results map[string]sample) (missed []error) {
 	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
 	fmt.Fprintln(w, "\tCPU per event, µs\tadded per event, µs\tadded to the first event, ms\tpeak memory, MB\tstreams lost\t")
 	for _, r := range rivals {
-		s := results[r.name]
+		s, ran := results[r.name]
+		if !ran {
+			continue
+		}
 		fmt.Fprintf(w, "%s\t%.1f\t%.1f\t%.1f\t%.0f\t%d\t\n", r.name, s.cpu, s.latency-direct.latency, (s.first-direct.first)/1000, s.memory, s.lost)
 	}
 	w.Flush()

@@ -21,6 +21,7 @@ type rival struct{ name, command, config, tls string }
 
 var rivals = []rival{
 	{name: "streamwatch", command: "BINARY proxy --listen LISTEN --upstream URL TLS", tls: "--ca DIR/ca.pem"},
+	{name: floor, command: "/proc/self/exe copy LISTEN UPSTREAM"},
 	{name: "nginx", command: "nginx -p DIR -e stderr -c CONFIG", config: `
 daemon off; master_process off; pid DIR/nginx.pid; worker_rlimit_nofile 20000;
 events { worker_connections 9000; }

@@ -140,7 +140,7 @@ func streamCells() []cell {
 			if kept && f.name != "FIN" {
 				cells = append(cells, c.with(func(c *cell) { c.row, c.interactive = c.row+", interactive", true }))
 			}
-			if s.stage == retrycore.MidText && f.name == "overloaded" || s.stage == retrycore.Nothing && f.name == "silence" {
+			if (s.stage == retrycore.Started || s.stage == retrycore.MidText) && f.name == "overloaded" || s.stage == retrycore.Nothing && f.name == "silence" {
 				cells = append(cells, c.with(func(c *cell) { c.row, c.relay = c.row+", relay", true }))
 			}
 			if s.stage == retrycore.Started && f.name == "overloaded" {

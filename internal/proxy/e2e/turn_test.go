@@ -80,7 +80,11 @@ func (u *turn) wrap(argv []string, flags ...string) []string {
 
 func (u *turn) headless(cmd *lab.Cmd) ending {
 	out, _ := cmd.CombinedOutput() // The result line says more than the exit status.
-	u.output = string(out)
+	return u.result(string(out))
+}
+
+func (u *turn) result(out string) ending {
+	u.output = out
 	for line := range strings.Lines(u.output) {
 		if gjson.Get(line, "type").Str == "result" {
 			u.output = strings.Replace(u.output, line, gjson.Get(line, "result").Str+"\n", 1)

@@ -71,7 +71,11 @@ func (x *exchange) tend(now time.Time) {
 	if !o.holding(now) {
 		o.flush(now)
 	}
-	if o.moved && (!o.committed || now.Sub(o.lastWrite) >= quietLimit/2) {
+	if !o.committed && now.Sub(o.since) >= openingGrace {
+		o.commit()
+		o.write(nil, now)
+	}
+	if o.moved && o.committed && now.Sub(o.lastWrite) >= quietLimit/2 {
 		o.keepAlive(now)
 	}
 }

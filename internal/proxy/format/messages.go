@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net/http"
@@ -74,7 +75,21 @@ func (c *messagesChecker) Buffered() int {
 	return n
 }
 
+// plainDelta reports whether e adds text or thinking to the one open block, in the
+// spelling of the API itself. Nearly all events do, and need no look at their fields.
+func (c *messagesChecker) plainDelta(e *Event) bool {
+	if len(c.open) != 1 || c.finished || c.dropped > 0 || c.open[0].delta == inputDelta || string(e.Name) != "content_block_delta" {
+		return false
+	}
+	var buf [64]byte
+	start := append(strconv.AppendInt(append(buf[:0], `{"type":"content_block_delta","index":`...), c.open[0].index, 10), ',')
+	return bytes.HasPrefix(e.Data, start) && len(e.Data) <= maxDepth && gjson.ValidBytes(e.Data)
+}
+
 func (c *messagesChecker) Check(e *Event) (Role, error) {
+	if c.plainDelta(e) {
+		return Content, nil
+	}
 	if string(e.Data) == done {
 		if !c.finished {
 			return 0, ErrTruncated

@@ -1,4 +1,9 @@
-package proxy
+// Package lean reads and writes small pieces on a socket without telling Go's
+// scheduler. A stream is idle between its events, and an ordinary system call
+// after an idle moment wakes the runtime's monitor thread, which costs about as
+// much as passing the event on. The socket does not block, so the scheduler need
+// not know.
+package lean
 
 import (
 	"io"
@@ -10,17 +15,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// leanConn reads and writes small pieces without telling Go's scheduler. A
-// stream is idle between its events, and each ordinary system call after an idle
-// moment wakes the runtime's monitor thread, which costs as much as passing the
-// event on. The socket does not block, so the scheduler need not know.
 type leanConn struct {
 	net.Conn
 	raw         syscall.RawConn
 	read, write transfer
 }
 
-// transfer is the call under way in one direction. net/http never overlaps two.
+// transfer is the call under way in one direction.
 type transfer struct {
 	trap  uintptr
 	buf   []byte
@@ -30,10 +31,11 @@ type transfer struct {
 	try func(fd uintptr) bool
 }
 
-// leanLimit is the largest piece. Larger ones take long enough for the scheduler to matter.
-const leanLimit = 16 << 10
+// limit is the largest piece. Larger ones take long enough for the scheduler to matter.
+const limit = 16 << 10
 
-func lean(conn net.Conn) net.Conn {
+// Wrap returns a connection on which two reads, or two writes, must not overlap.
+func Wrap(conn net.Conn) net.Conn {
 	tcp, ok := conn.(*net.TCPConn)
 	if !ok {
 		return conn
@@ -71,7 +73,7 @@ func (t *transfer) run(p []byte, name string, when func(func(uintptr) bool) erro
 }
 
 func (c *leanConn) Read(p []byte) (int, error) {
-	if len(p) == 0 || len(p) > leanLimit {
+	if len(p) == 0 || len(p) > limit {
 		return c.Conn.Read(p)
 	}
 	n, err := c.read.run(p, "read", c.raw.Read)
@@ -82,7 +84,7 @@ func (c *leanConn) Read(p []byte) (int, error) {
 }
 
 func (c *leanConn) Write(p []byte) (int, error) {
-	if len(p) == 0 || len(p) > leanLimit {
+	if len(p) == 0 || len(p) > limit {
 		return c.Conn.Write(p)
 	}
 	n, err := c.write.run(p, "write", c.raw.Write)
@@ -99,9 +101,10 @@ func (c *leanConn) NetConn() net.Conn { return c.Conn }
 // CloseWrite lets net/http finish a reply to a client that is still sending.
 func (c *leanConn) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite() }
 
-type leanListener struct{ net.Listener }
+// Listener wraps each connection that it accepts.
+type Listener struct{ net.Listener }
 
-func (l leanListener) Accept() (net.Conn, error) {
+func (l Listener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
-	return lean(conn), err
+	return Wrap(conn), err
 }
