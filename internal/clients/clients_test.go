@@ -83,6 +83,7 @@ func TestIdentify(t *testing.T) {
 		{"claude", "HTTPS_PROXY=a:1", files{".claude/settings.json": `{"env":{"HTTPS_PROXY":"b:2","ANTHROPIC_BASE_URL":"http://r"}}`}, "http://r:80 http://b:2"},
 		{"codex", "", nil, "https://api.openai.com:443"},
 		{"codex", "", files{"home/.codex/auth.json": `{"auth_mode":"chatgpt","tokens":{"id_token":"secret"}}`}, "https://chatgpt.com:443"},
+		{"codex", "HTTPS_PROXY=a:1", files{"home/.codex/.env": "HTTPS_PROXY=b:2"}, "https://api.openai.com:443 http://b:2"},
 		{"codex -c openai_base_url=http://r/v1", "", nil, "http://r:80"},
 		{"codex -p work", "", files{"home/.codex/config.toml": "\ufeff[profiles.work]\r\nmodel_provider='w'\r\n[model_providers]\r\nw={base_url='https://w',stream_max_retries=2}"},
 			"https://w:443 stream_max_retries=2"},
@@ -117,7 +118,7 @@ func FuzzClientFiles(f *testing.F) {
 		(&geminiSource{ledger: ledger{subscriber: s}}).line(data)
 		codexConfig{}.merge(data)
 		ParseLayer(User, "", data)
-		for _, e := range proxiesIn(withDotenv(nil, data)) {
+		for _, e := range proxiesIn(parseDotenv(data)) {
 			if e.Port == 0 || strings.ContainsAny(e.Host, "@/") {
 				t.Errorf("endpoint %+v", e)
 			}

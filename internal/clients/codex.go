@@ -97,12 +97,21 @@ func signedInToChatGPT(p *process) bool {
 	return auth.Get("tokens").IsObject() && auth.Get("OPENAI_API_KEY").String() == ""
 }
 
+// CodexEnviron returns the environment of a Codex that the caller starts in dir, its .env file included.
+func CodexEnviron(dir string, environ []string) []string {
+	return codexEnviron(caller(dir, environ, nil))
+}
+
+func codexEnviron(p *process) []string {
+	return overlay(p.Environ, parseDotenv(p.readShared(filepath.Join(codexHome(p), ".env"), maxDotenv)))
+}
+
 func describeCodex(p *process, out *observe.Process) {
 	c := loadCodex(p)
 	out.APIs = apiOf(c.baseURL(p), "api.openai.com")
 	// Only older versions read OPENAI_BASE_URL.
 	out.APIs = append(out.APIs, endpointsIn(p.Environ, []string{"OPENAI_BASE_URL"}, "https")...)
-	out.Proxies = proxiesIn(withDotenv(p.Environ, p.readShared(filepath.Join(codexHome(p), ".env"), maxDotenv)))
+	out.Proxies = proxiesIn(codexEnviron(p))
 	out.Headless = slices.Contains(p.Args, "exec")
 	for _, name := range []string{"stream_max_retries", "request_max_retries", "stream_idle_timeout_ms"} {
 		out.Settings = appendSetting(out.Settings, name, c[c.section()+name])

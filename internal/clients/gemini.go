@@ -5,34 +5,14 @@ import (
 	"cmp"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
 
-	"github.com/joho/godotenv"
 	"github.com/tidwall/gjson"
 
 	"streamwatch/correlate/observe"
 )
-
-const maxDotenv = 64 << 10
-
-// withDotenv adds the variables of a .env file that the environment does not set.
-func withDotenv(environ []string, file []byte) []string {
-	file, _ = decode(file)
-	environ = slices.Clone(environ)
-	// One line at a time, as the clients skip a line that they cannot read.
-	for line := range bytes.Lines(file) {
-		variables, _ := godotenv.UnmarshalBytes(line)
-		for name, value := range variables {
-			if getenv(environ, name) == "" {
-				environ = append(environ, name+"="+value)
-			}
-		}
-	}
-	return environ
-}
 
 // geminiConfig is Gemini CLI's environment and settings.
 type geminiConfig struct {
@@ -61,7 +41,7 @@ func loadGemini(p *process) geminiConfig {
 			}
 		}
 	}
-	c.environ = withDotenv(p.Environ, dotenv)
+	c.environ = overlay(parseDotenv(dotenv), p.Environ)
 	return c
 }
 
@@ -70,6 +50,11 @@ func (c geminiConfig) setting(key string) (value string) {
 		value = cmp.Or(value, gjson.GetBytes(file, key).String())
 	}
 	return value
+}
+
+// GeminiEnviron returns the environment of a Gemini CLI that the caller starts in dir, its .env file included.
+func GeminiEnviron(dir string, environ []string) []string {
+	return loadGemini(caller(dir, environ, nil)).environ
 }
 
 // GeminiBaseURL returns the base URL of a Gemini CLI that the caller starts in
@@ -165,7 +150,7 @@ func (g *geminiSource) line(text []byte) {
 		return
 	}
 	o := observe.Outcome{Result: observe.Failed}
-	if o.Status, _ = strconv.Atoi(cmp.Or(string(m[3]), string(m[4]))); o.Status == 0 && bytes.Contains(text, []byte("fetch failed")) {
+	if o.Status, _ = strconv.Atoi(cmp.Or(string(m[3]), string(m[4]))); o.Status == 0 && (bytes.Contains(text, []byte("fetch failed")) || bytes.Contains(text, []byte("TypeError: terminated"))) {
 		o.Trouble = observe.TroubleConnection
 	}
 	// With no line for a success, only its number ties an attempt to the one before.

@@ -2,6 +2,7 @@ package clients
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -76,6 +77,36 @@ func TestRealClaudeHeadless(t *testing.T) {
 	}
 	r.Forget(client.PID)
 	r.drained("1 retrying:connection 2 retrying:500 3 4f answered 1 answered failed 1 failed:524")
+}
+
+func TestRealClaudeSubagent(t *testing.T) {
+	t.Parallel()
+	l, r, found := lab.New(t, lab.Config{}), record(t), make(chan Proc, 1)
+	s := l.API(api.Step{
+		Blocks: []api.Block{api.Tool("Agent", `{"description":"help","prompt":"a task of its own","subagent_type":"general-purpose"}`)},
+		Fault:  meetClient(l, r, found),
+	})
+	failed := false
+	s.Pick = func(request *api.Request) (api.Step, bool) {
+		fail := !failed && !strings.Contains(string(request.Body), "greet the lab")
+		failed = failed || fail
+		return api.Status(500), fail
+	}
+	must(t, l.Client.Command(lab.Headless(t, "greet the lab")...).AsUser().Run())
+	r.Forget((<-found).PID)
+	var attempts int
+	var ofAgent []int
+	for _, o := range r.seen {
+		if o.Attempt == nil {
+			continue
+		}
+		if attempts++; strings.Contains(o.Attempt.Conversation, "/agent-") {
+			ofAgent = append(ofAgent, o.Attempt.Number)
+		}
+	}
+	if attempts != len(s.Requests()) || !slices.Equal(ofAgent, []int{1, 2}) {
+		t.Errorf("the server saw %d requests; got %q, the subagent's numbered %v", len(s.Requests()), r.words(), ofAgent)
+	}
 }
 
 func TestRealClaudeInteractive(t *testing.T) {
