@@ -167,7 +167,7 @@ func (c *Correlator) onClock(jump observe.Clock) {
 		return
 	}
 	for _, k := range c.sortedConns() {
-		if r := k.request; r.end == notOver && r.expects() != nothing {
+		if r := k.request; r.end == notOver {
 			r.slept, r.revived = r.slept+jump.Slept, c.now
 			c.sample(k)
 		}

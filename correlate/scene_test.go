@@ -160,7 +160,9 @@ func (w *wire) receive(sizes ...uint16) *wire {
 	return w
 }
 
-func (w *wire) begin() *wire  { return w.receive(900, 350, deltaSize, deltaSize+9, deltaSize, deltaSize+5) }
+func (w *wire) begin() *wire {
+	return w.receive(900, 350, deltaSize, deltaSize+9, deltaSize, deltaSize+5)
+}
 func (w *wire) finish() *wire { return w.receive(deltaSize, 79, 222, 57, lastChunkSize) }
 
 func (w *wire) close() {

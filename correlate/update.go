@@ -67,7 +67,7 @@ func (c *Correlator) updateLive(r *request) {
 		if !silent {
 			c.wake(r, latest(quiet, c.now.Add(time.Millisecond)))
 		}
-		if r.suspect != nil || !r.placed && len(r.conn.process.awaited) > 0 {
+		if r.suspect != nil || !r.placed && !r.journaled() && len(r.conn.process.awaited) > 0 {
 			c.wake(r, c.now.Add(leastBackoff))
 		}
 		return
@@ -87,7 +87,7 @@ func (r *request) awaitsFiles() bool {
 
 func (c *Correlator) updateOver(r *request) {
 	if r.settled {
-		c.releaseAfter(r)
+		c.conclude(r)
 		return
 	}
 	if (r.end == unconnected || r.endedAt.Before(r.start)) && c.holdBack(r, latest(r.start, r.endedAt).Add(raceWindow)) {

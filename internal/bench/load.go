@@ -42,7 +42,7 @@ func check(err error) {
 	}
 }
 
-// load takes a workload, the name for the hello, and a count.
+// load takes a workload, the name for the hello, a count, and for a crowd its first port.
 func load(args []string) {
 	runtime.LockOSThread()
 	check(unix.SetNonblock(listenerFD, false))
@@ -67,7 +67,7 @@ func load(args []string) {
 		fmt.Println("ready")
 		time.Sleep(time.Duration(n) * time.Second)
 	case "crowd":
-		crowd(hello, n, buf)
+		crowd(hello, n, must(strconv.Atoi(args[3])), buf)
 	}
 }
 
@@ -85,14 +85,14 @@ func timeEach(n int, step func()) {
 }
 
 // crowd keeps n streams at ten events a second until it is killed.
-func crowd(hello []byte, n int, buf []byte) {
+func crowd(hello []byte, n, port int, buf []byte) {
 	const period, steps = 100 * time.Millisecond, 10
 	var all []pair
 	event := record(23, eventSize)
 	for round, next := 0, time.Now(); ; round++ {
 		// A thousand new streams a second is far beyond a busy build machine.
 		for opened := 0; opened < 100 && len(all) < n; opened++ {
-			if all = append(all, open(hello, firstPort+len(all))); len(all) == n {
+			if all = append(all, open(hello, port+len(all))); len(all) == n {
 				fmt.Println("ready")
 			}
 		}

@@ -35,8 +35,12 @@ func newRig(t lab.T) *rig {
 	return r
 }
 
-func (r *rig) load(workload, name string, n int) *lab.Cmd {
-	cmd := r.Client.Command(lab.Build(r.t, "streamwatch/internal/bench"), loadCommand, workload, name, strconv.Itoa(n))
+func (r *rig) load(workload, name string, numbers ...int) *lab.Cmd {
+	argv := []string{lab.Build(r.t, "streamwatch/internal/bench"), loadCommand, workload, name}
+	for _, n := range numbers {
+		argv = append(argv, strconv.Itoa(n))
+	}
+	cmd := r.Client.Command(argv...)
 	cmd.ExtraFiles = []*os.File{r.listener}
 	return cmd
 }

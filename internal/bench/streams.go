@@ -44,9 +44,14 @@ func crowdOf(t lab.T, n int) (result outcome) {
 	const steadySpan, darkSpan = 15 * time.Second, 20 * time.Second
 	r := newRig(t)
 	o, watcher := r.watch()
-	load := r.load("crowd", lab.APIHost, n)
-	printed := load.Background()
-	lab.Await(t, "the streams to open", func() bool { return strings.Contains(printed.String(), "ready") })
+	// Two processes stay within the usual limit of open files. They open theirs in turn.
+	var printed *lab.Output
+	for part := range 2 {
+		load := r.load("crowd", lab.APIHost, n/2, firstPort+part*n/2)
+		printed = load.Background()
+		defer load.Process.Kill() //nolint:errcheck // it may have ended
+		lab.Await(t, "the streams to open", func() bool { return strings.Contains(printed.String(), "ready") })
+	}
 
 	watch := func(span time.Duration) float64 {
 		start, cpu := time.Now(), o.cpu()
@@ -66,7 +71,6 @@ func crowdOf(t lab.T, n int) (result outcome) {
 	result.eventsPerSecond = rate(printed.String())
 	result.judge(watcher.Events(), onset, n/10)
 	o.stop()
-	r.Check(load.Process.Kill())
 	return result
 }
 

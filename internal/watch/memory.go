@@ -3,6 +3,7 @@ package watch
 import (
 	"os"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -23,9 +24,12 @@ func shedStartMemory() {
 	}
 	binary, _ := os.Executable()
 	maps, _ := self.ProcMaps() // without them, the pages stay
+	info, _ := debug.ReadBuildInfo()
+	// A loader writes to the read-only data of a position-independent binary.
+	fixed := info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-buildmode", Value: "exe"}) &&
+		slices.Contains(info.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "0"})
 	for _, m := range maps {
-		// Only the code: a loader may have relocated the read-only data.
-		if m.Pathname == binary && m.Perms.Execute && !m.Perms.Write {
+		if m.Pathname == binary && !m.Perms.Write && (m.Perms.Execute || fixed) {
 			_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.StartAddr, m.EndAddr-m.StartAddr, unix.MADV_DONTNEED)
 		}
 	}
