@@ -175,6 +175,9 @@ func clientImpatient(t *trial) *judgement {
 	if !timer || !closed || t.reading() == ended || t.overdue() && t.pings == 0 || t.silence() > t.c.pingOverdue() {
 		return nil
 	}
+	if t.short() && t.reading() == ambiguous && !t.journaled() {
+		return nil // after an error's reply, it closed an idle connection
+	}
 	if t.silence() < 2*leastBackoff && !flowing && t.outcome().Trouble != observe.TroubleTimeout {
 		return nil // it did not like what came
 	}

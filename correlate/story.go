@@ -6,6 +6,7 @@ import (
 
 	"streamwatch/correlate/event"
 	"streamwatch/correlate/observe"
+	"streamwatch/retrycore"
 )
 
 const (
@@ -158,9 +159,12 @@ func (c *Correlator) repeats(r, before *request) (sure, possible bool) {
 	}
 	delay := r.start.Sub(over)
 	fits := sameSize(before, r, 64) || !whole(before) && before.up() <= r.up() || !whole(r) && r.up() <= before.up()
-	if before.outcome().Result == observe.Retrying && r.start.After(before.attempt.Ended) && (r.up() >= before.up()-maxChatter || !whole(r)) {
-		return true, true // Codex adds what it had of the answer, so the size can grow
+	if before.outcome().Result == observe.Retrying && delay > 0 && (r.up() >= before.up()-maxChatter || !whole(r)) {
+		return true, true
 	}
+	// Codex adds what it had of the answer to the request.
+	_, came := before.answer()
+	fits = fits || r.conn.process.Client == retrycore.Codex && r.up() > before.up() && r.up() < before.up()+came+maxChatter
 	if delay < -leastBackoff/4 || delay > resendWindow || !fits || before.partial {
 		return false, false
 	}
@@ -168,7 +172,7 @@ func (c *Correlator) repeats(r, before *request) (sure, possible bool) {
 	switch {
 	case before.incident != nil && (before.stalled() && (!idle || before.conn.http2 && before.reading() != ended) || before.status() >= 400):
 		return true, true
-	case before.broke() && before.expects() == something, before.end != notOver && before.dead():
+	case before.broke() && (before.expects() == something || before.previous != nil && delay < doubtWindow), before.end != notOver && before.dead():
 		return true, true
 	case !whole(before) || !whole(r):
 		return false, before.end == left && before.stage() != connecting

@@ -20,8 +20,8 @@ func (c *Correlator) update(r *request) {
 	case r.lookup != nil && r.end == notOver && !c.followLookup(r):
 		return
 	}
-	if p := r.conn.process; p.Client != "" && r.attempt == nil && !r.aged {
-		r.aged = c.ending || !p.exited.IsZero() || c.reached(r, r.start.Add(filesLag))
+	if r.awaitsFiles() {
+		r.aged = c.ending || !r.conn.process.exited.IsZero() || c.reached(r, r.start.Add(filesLag))
 	}
 	if p := r.conn.process; len(p.attempts) > 0 && (r.attempt == nil || !r.attempt.pinned) {
 		for _, other := range c.match(p) {
@@ -82,7 +82,7 @@ func (c *Correlator) updateLive(r *request) {
 
 // awaitsFiles says that the client's files may yet tell of the request.
 func (r *request) awaitsFiles() bool {
-	return r.conn.process.Client != "" && r.attempt == nil && !r.aged
+	return r.conn.process.Client == retrycore.ClaudeCode && r.attempt == nil && !r.aged
 }
 
 func (c *Correlator) updateOver(r *request) {
@@ -179,5 +179,7 @@ func (c *Correlator) accountable(r *request, j *judgement) bool {
 	}
 	// A reply that may have been whole is tested once, soon after its last byte. That the
 	// path should have died just then, and after the answer's end, is too much of a chance.
-	return r.expects() == something || j.despiteAnswer || r.expects() == maybe && r.outer().dead()
+	// And a client that has just been retrying is not done when the server closes at once.
+	again := r.previous != nil && r.broke() && r.silence() < leastBackoff && r.sample.In.Alert.IsZero() && sameEnd(r.previous, r)
+	return r.expects() == something || j.despiteAnswer || again || r.expects() == maybe && r.outer().dead()
 }
