@@ -75,7 +75,7 @@ func vary(random *rand.Rand, s *Scenario) Case {
 	if keep&ThePath == 0 {
 		v.Routers = 2 + random.IntN(4)
 		v.Hop = random.IntN(v.Routers)
-		v.Delay = pick(random, []time.Duration{0, 0, 2, 10, 25, 60}) * time.Millisecond
+		v.Delay = time.Duration(pick(random, []int{0, 0, 2, 10, 25, 60})) * time.Millisecond
 	}
 	if keep&TheLoss == 0 {
 		v.Loss = oneIn(4)

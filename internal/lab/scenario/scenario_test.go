@@ -16,7 +16,7 @@ var match = flag.String("scenario", "", "run only the scenarios whose name match
 
 func runCases(t *testing.T, cases []Case) {
 	RunAll(cases, Options{Parallel: 32, Keep: "../../../bin/failed"}, func(r *Result) {
-		t.Run(r.Case.String(), func(t *testing.T) {
+		t.Run(r.String(), func(t *testing.T) {
 			if r.Failed() {
 				t.Errorf("%s\n%s", r.Summary(), r.Details())
 			}
