@@ -27,6 +27,8 @@ type Command struct {
 	// Notes are for the user to read before the command starts.
 	Notes []string
 
+	// seen is the environment as the command would see it, with its own .env files.
+	seen    []string
 	config  proxy.Config
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -43,15 +45,15 @@ func Start(argv, env []string, config proxy.Config) (*Command, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Command{Argv: slices.Clone(argv), Env: slices.Clone(env), config: config}
+	c := &Command{Argv: slices.Clone(argv), Env: slices.Clone(env), seen: env, config: config}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	switch clients.Recognize(argv) {
 	case retrycore.ClaudeCode:
 		err = c.claude(clients.LoadSettings(dir, env, argv))
 	case retrycore.Codex:
-		err = c.codex(clients.CodexBaseURL(dir, env, argv))
+		err = c.codex(dir)
 	case retrycore.GeminiCLI:
-		err = c.gemini(clients.GeminiBaseURL(dir, env))
+		err = c.gemini(dir)
 	default:
 		err = c.program(clients.LoadSettings(dir, env, nil))
 	}
@@ -93,7 +95,7 @@ func (c *Command) serve(setting, base string, config proxy.Config, route func(*u
 }
 
 func (c *Command) getenv(name string) string {
-	for _, entry := range c.Env {
+	for _, entry := range c.seen {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
 			return value
 		}
@@ -138,7 +140,9 @@ func (c *Command) insert(args ...string) {
 }
 
 // codex redirects Codex CLI, which takes its base URL from no variable. Its last -c wins.
-func (c *Command) codex(base clients.Value) error {
+func (c *Command) codex(dir string) error {
+	base := clients.CodexBaseURL(dir, c.Env, c.Argv)
+	c.seen = clients.CodexEnviron(dir, c.Env)
 	own, err := c.serve(base.Name, base.Text, c.config, c.route)
 	at := slices.Index(c.Argv, "--")
 	if at < 0 {
@@ -146,11 +150,17 @@ func (c *Command) codex(base clients.Value) error {
 	}
 	c.Argv = slices.Insert(c.Argv, at, "-c", fmt.Sprintf("%s=%q", base.Name, own))
 	c.exemptLoopback()
+	c.seen = clients.CodexEnviron(dir, c.Env)
+	if list := c.getenv("NO_PROXY"); list != "*" && !strings.Contains(list, "127.0.0.1") {
+		return errors.New("add 127.0.0.1 to NO_PROXY in Codex's .env file, which beats the environment")
+	}
 	return err
 }
 
 // gemini redirects Gemini CLI, for which the shell beats its .env files.
-func (c *Command) gemini(base clients.Value) error {
+func (c *Command) gemini(dir string) error {
+	base := clients.GeminiBaseURL(dir, c.Env)
+	c.seen = clients.GeminiEnviron(dir, c.Env)
 	own, err := c.serve(base.Name, base.Text, c.config, c.route)
 	c.setenv(base.Name, own)
 	c.exemptLoopback()
