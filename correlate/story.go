@@ -65,7 +65,9 @@ func (c *Correlator) reportResend(r *request) {
 	if again == nil || again.reported || r.incident == nil {
 		return
 	}
-	again.reported = true
+	if again.reported = true; r.outcome().Result == observe.Retrying {
+		again.source = r.attempt.Source
+	}
 	c.emit(event.TypeRetry, &event.Retry{
 		Attempt: again.number, Source: again.source, Incident: r.incident.ID, Story: r.incident.Story,
 		Subject: c.subject(r.conn), Fallback: again.fallback, After: event.In(between(r.onset, again.at)),
@@ -263,11 +265,7 @@ func (c *Correlator) link(before, r *request) {
 		r.incident.Story, r.incident.Attempt = c.storyOf(r), r.number
 		c.emit(event.TypeIncident, new(*r.incident))
 	}
-	source := inferred
-	if before.outcome().Result == observe.Retrying {
-		source = before.attempt.Source
-	}
-	c.resent(before, &resend{at: r.start, number: r.number, source: source, fallback: r.fellBack})
+	c.resent(before, &resend{at: r.start, number: r.number, source: inferred, fallback: r.fellBack})
 }
 
 // status is the HTTP status of the reply, where the client or the wire gives it.
