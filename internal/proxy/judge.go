@@ -136,7 +136,8 @@ func (r *reporter) judgeSilence(a *exchange.Attempt) finding {
 		return found(verdict.Unknown, verdict.Unsure, "keepalives settled nothing about the path")
 	case f.PingEvery > 0 && a.Decision.Action != "":
 		return found(verdict.Silent, verdict.Likely, alive, "it had sent something at least every "+text.Duration(f.PingEvery)+", and stopped")
-	case f.Silent < exchange.Overdue(r.StallAfter) && a.Decision.Action == "" && !a.Left:
+	// A client that leaves is judged only if it resends, or in a stall that is open already.
+	case f.Silent < exchange.Overdue(r.StallAfter) && a.Stalling && a.Decision.Action == "":
 		return found(verdict.Thinking, verdict.Likely, alive)
 	}
 	return found(verdict.Silent, verdict.Likely, alive, "it sent nothing for "+text.Duration(f.Silent))

@@ -117,7 +117,7 @@ func TestOfficialSDKs(t *testing.T) {
 		"healthy":            {requests: 1},
 		"before content":     {script: []api.Step{api.Status(529), api.HTML(200), late(api.MessageStart, api.ErrorEvent)}, requests: 4},
 		"fallback":           {script: []api.Step{garbled, garbled, garbled}, requests: 4},
-		"held":               {script: []api.Step{late(api.MidTool, api.Reset)}, holdAll: true, requests: 2},
+		"held":               {script: []api.Step{late(api.MidTool, api.Then(api.Pings(500*time.Millisecond, 2), api.Reset))}, holdAll: true, requests: 2},
 		"cut in the text":    {script: []api.Step{late(api.MidText, api.CleanEnd)}, fails: true, requests: 1},
 		"one budget for all": {script: []api.Step{api.Status(500), api.Status(500), api.Status(500), api.Status(500), api.Status(500), api.Status(500)}, fails: true, requests: 6},
 	}

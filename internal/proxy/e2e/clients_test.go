@@ -85,7 +85,7 @@ func TestNodeSDKs(t *testing.T) {
 	}{
 		"opened":   {"auto", []api.Step{{At: api.MessageStart, Fault: api.Then(api.Pause(500*time.Millisecond), api.ErrorEvent)}}},
 		"fallback": {"auto", []api.Step{garbled, garbled, garbled}},
-		"held":     {"all", []api.Step{{At: api.MidText, Fault: api.Then(api.Pause(1500*time.Millisecond), api.Reset)}}},
+		"held":     {"all", []api.Step{{At: api.MidText, Fault: api.Then(api.Pings(500*time.Millisecond, 4), api.Reset)}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -103,7 +103,7 @@ func TestNodeSDKs(t *testing.T) {
 
 func TestOtherAgentsFinishATurn(t *testing.T) {
 	t.Parallel()
-	cut := api.Step{At: api.MidText, Fault: api.Then(api.Pause(1500*time.Millisecond), api.CleanEnd)}
+	cut := api.Step{At: api.MidText, Fault: api.Then(api.Pings(500*time.Millisecond, 4), api.CleanEnd)}
 	for name, start := range map[string]func(*turn) []string{
 		"codex":  func(u *turn) []string { return agents.Codex(u.t, u.Lab, relay) },
 		"gemini": func(u *turn) []string { return agents.Gemini(u.t, u.Lab, relay) },

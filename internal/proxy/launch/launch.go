@@ -3,6 +3,7 @@
 package launch
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -11,6 +12,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -161,6 +163,11 @@ func (c *Command) codex(dir string) error {
 func (c *Command) gemini(dir string) error {
 	base := clients.GeminiBaseURL(dir, c.Env)
 	c.seen = clients.GeminiEnviron(dir, c.Env)
+	// Without a chosen sign-in it guesses one from the variables, and a base URL changes its guess.
+	settings, _ := os.ReadFile(filepath.Join(cmp.Or(c.getenv("GEMINI_CLI_HOME"), c.getenv("HOME")), ".gemini", "settings.json"))
+	if base.Name == "GOOGLE_GEMINI_BASE_URL" && !bytes.Contains(settings, []byte(`"selectedType"`)) {
+		c.Notes = append(c.Notes, `With a base URL, Gemini CLI needs "security": {"auth": {"selectedType": "gemini-api-key"}} in its settings.`)
+	}
 	own, err := c.serve(base.Name, base.Text, c.config, c.route)
 	c.setenv(base.Name, own)
 	c.exemptLoopback()
