@@ -19,7 +19,7 @@ func copyBytes(listen, upstream string) error {
 		return err
 	}
 	pump := func(to, from net.Conn) {
-		_, _ = io.CopyBuffer(to, from, make([]byte, 4096)) // The client notices a stream that breaks.
+		_, _ = io.CopyBuffer(struct{ io.Writer }{to}, from, make([]byte, 16<<10)) // The client notices a stream that breaks.
 		to.Close()
 	}
 	for {

@@ -91,7 +91,7 @@ func (a *attempt) newRequest(ctx context.Context) *http.Request {
 }
 
 // smallUpload is the size up to which a body is not worth letting go of.
-const smallUpload = 256 << 10
+const smallUpload = 4 << 10
 
 func newUpload(body []byte) io.ReadCloser {
 	if len(body) <= smallUpload {

@@ -78,6 +78,7 @@ func (m *Memory) ReadBody(ctx context.Context, r io.Reader, length int64) (*Body
 	var err error
 	if length >= 0 {
 		b.Bytes = make([]byte, length)
+		preferHugePages(b.Bytes)
 		_, err = io.ReadFull(r, b.Bytes)
 	} else {
 		b.Bytes, err = readAll(r, func(n int) bool { return b.share.resize(n + 2*granule) })

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -93,6 +94,15 @@ func (c *leanConn) Write(p []byte) (int, error) {
 	}
 	rest, err := c.Conn.Write(p[n:])
 	return n + rest, err
+}
+
+var copyBuffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+
+// ReadFrom sends an upload in fewer calls than io.Copy, and leaves no garbage.
+func (c *leanConn) ReadFrom(r io.Reader) (int64, error) {
+	buf := copyBuffers.Get().(*[256 << 10]byte)
+	defer copyBuffers.Put(buf)
+	return io.CopyBuffer(struct{ io.Writer }{c}, r, buf[:])
 }
 
 // NetConn returns the socket, as tls.Conn's method of that name does.
