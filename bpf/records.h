@@ -53,7 +53,8 @@ static __always_inline void on_record(struct flow *f, struct packet *p, u8 type,
 	bool alert = type == TLS_ALERT || (type == TLS_DATA && !f->tls12 && size == TLS_ALERT_SIZE);
 
 	s->records++;
-	s->alert = alert ? now : 0;
+	if (!alert || !s->alert)
+		s->alert = alert ? now : 0;
 	// A record that follows the reply's first in the same segment is part of it.
 	bool chatter = !p->out && !p->replies && type == TLS_DATA && f->mode == MODE_SECURE && is_chatter(f, size);
 	if (alert || chatter || type != TLS_DATA || is_control(size, p->out))

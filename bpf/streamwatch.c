@@ -180,7 +180,8 @@ SEC("tp_btf/kfree_skb") int drop(u64 *args)
 	struct net *net = BPF_CORE_READ(skb, dev, nd_net.net);
 	if (net && net != BPF_CORE_READ(sk, __sk_common.skc_net.net))
 		return 0; // a filter in another namespace is a hop on the path
-	if (!f->drops++ && !f->established)
+	// What is dropped on its way out never reaches the egress program.
+	if (!f->drops++ && (f->reports || !f->established))
 		report(f, KIND_SAMPLE);
 	return 0;
 }
@@ -253,6 +254,8 @@ SEC("tc") int adopt(struct __sk_buff *skb)
 		catch_up(&f->in, BPF_CORE_READ((struct tcp_sock *)address, bytes_received));
 		catch_up(&f->out, BPF_CORE_READ((struct tcp_sock *)address, bytes_sent) -
 					  BPF_CORE_READ((struct tcp_sock *)address, bytes_retrans));
+		if (!f->established && f->socket.state != TCP_SYN_SENT)
+			f->established = bpf_ktime_get_boot_ns();
 		// The segment that last set the send window is the last that came.
 		f->past_last_length = f->socket.rcv_nxt - BPF_CORE_READ((struct tcp_sock *)address, snd_wl1);
 		f->past_segments = BPF_CORE_READ((struct tcp_sock *)address, data_segs_in);

@@ -208,6 +208,7 @@ func (c *Correlator) onRerouted(o observe.Rerouted) {
 		return
 	}
 	k.route = o.Route
+	c.sample(k)
 	if moved := o.Route.Index != k.Route.Index || o.Route.SourceGone; moved && (k.rerouted.IsZero() || k.request.sample.In.Moved.After(k.rerouted)) {
 		k.detour, k.rerouted = o.Route, c.now
 	} else if o.Route.SourceGone || o.Route.Tunnel && !k.detour.Tunnel && moved {

@@ -35,7 +35,9 @@ func (c *Correlator) judge(r *request) {
 func milder(j *judgement, r *request) bool {
 	was := r.incident.Verdict()
 	harmless := func(v *verdict.Verdict) bool { return v == verdict.Thinking || v == verdict.Unknown }
-	return harmless(j.verdict) && !harmless(was)
+	// A test that ends after the request may meet a network that has been mended.
+	late := r.end == left && r.incident.Certainty == verdict.Proven && j.certainty != verdict.Proven && r.stalled()
+	return harmless(j.verdict) && !harmless(was) || late
 }
 
 func (c *Correlator) raise(r *request, j *judgement) {

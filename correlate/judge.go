@@ -112,6 +112,7 @@ func (c *Correlator) rule(r *request) *judgement {
 			return nil
 		}
 		if j != nil {
+			j.despiteAnswer = j.despiteAnswer || t.relayed()
 			j.evidence = slices.DeleteFunc(j.evidence, func(line string) bool { return line == "" })
 			t.acrossLegs(j)
 			t.asGuest(j)
@@ -153,7 +154,7 @@ func (t *trial) asGuest(j *judgement) {
 // inContext adds what does not decide the verdict.
 func (t *trial) inContext(j *judgement) {
 	k, s := t.conn, t.wire.sample
-	if j.verdict.Party == verdict.Upstream && !k.Provider && k.Host != "" {
+	if j.verdict.Party == verdict.Upstream && !k.Provider && k.Host != "" && !k.Route.Local {
 		j.because("%s is not a provider's own host: the fault lies with the relay or beyond", k.Host)
 	}
 	if !s.Reset.Time.IsZero() && t.wire.end != reset && t.wire.end != unconnected && (t.wire.end == notOver || s.Reset.Time.Before(t.wire.endedAt)) {

@@ -115,6 +115,8 @@ func (r *request) reading() reading {
 	switch {
 	case x.Start.IsZero():
 		return r.adoptedReading()
+	case !x.Acked.IsZero() && s.Unacked > maxChatter && s.Edge == "" && (s.Drops > 0 || r.conn.route != r.conn.Route):
+		return noReply // the next request is written, and cannot leave this machine
 	case r.conn.plainHTTP:
 		return r.plainReading()
 	case s.Blind:

@@ -152,8 +152,7 @@ func (c *Correlator) finishRequest(r *request, end ending, at time.Time) {
 		end, at = hungUp, r.sample.In.Moved
 		r.frozen = midStream
 	}
-	// No server that has finished a stream resets its connection in the same breath.
-	if records, _ := r.answer(); end == reset && r.frozen == ambiguous && records >= 4 && r.sample.In.Alert.IsZero() && at.Sub(r.lastProgress) < leastBackoff {
+	if r.frozen == ambiguous && r.abrupt(end, at) {
 		r.frozen = midStream
 	}
 	r.end, r.endedAt = end, at
@@ -161,6 +160,16 @@ func (c *Correlator) finishRequest(r *request, end ending, at time.Time) {
 		r.conn.endpoint.learn(r)
 		r.conn.process.await(c, r)
 	}
+}
+
+// abrupt is true of a close that no server makes in the same breath as an answer's end:
+// a reset of a stream, or on HTTP/2 a close with neither GOAWAY nor an alert.
+func (r *request) abrupt(end ending, at time.Time) bool {
+	records, _ := r.answer()
+	if !r.sample.In.Alert.IsZero() || r.sample.Blind || at.Sub(r.lastProgress) >= leastBackoff {
+		return false
+	}
+	return end == reset && records >= 4 || (end == reset || end == hungUp) && r.conn.http2 && r.sample.Exchange.Tail[0] != pingFrameSize
 }
 
 // broke is true if something other than the client ended the request.

@@ -197,6 +197,9 @@ func resetByServer(t *trial) *judgement {
 
 func closedEarly(t *trial) *judgement {
 	w := t.wire
+	if t.relayed() {
+		return likely(verdict.ClosedEarly, "the server closed the connection before it answered", fmt.Sprintf("the gateway made status %d of that", t.status()))
+	}
 	if w.end != hungUp && t.end != hungUp && t.end != reset || t.end == notOver || t.reading() == ended {
 		return nil
 	}

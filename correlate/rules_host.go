@@ -122,7 +122,7 @@ func droppedLocally(t *trial) *judgement {
 	drops := int(w.sample.Drops - w.baseline.drops)
 	filtered := f.Fresh.Response == observe.Filtered && w.stage() == connecting || slices.ContainsFunc(f.Probes, func(e observe.Echo) bool { return e.Response == observe.Filtered })
 	_, alive := w.alive()
-	stuck := t.failing() || w.stage() == connecting && w.found(observe.TestConnect) || t.overdue() && !alive || w.conn.Route.Local && t.silence() >= t.c.probeAfter()
+	stuck := t.failing() || t.end == left && t.overdue() || w.stage() == connecting && w.found(observe.TestConnect) || t.overdue() && !alive || w.conn.Route.Local && t.silence() >= t.c.probeAfter()
 	if !f.Unheard && !(filtered && (w.dead() || w.stage() == connecting)) && (drops == 0 || !stuck) {
 		return nil
 	}
@@ -175,7 +175,7 @@ func clientImpatient(t *trial) *judgement {
 	if !timer || !closed || t.reading() == ended || t.overdue() && t.pings == 0 || t.silence() > t.c.pingOverdue() {
 		return nil
 	}
-	if t.short() && t.reading() == ambiguous && !t.journaled() {
+	if t.short() && t.reading() != midStream && !t.journaled() {
 		return nil // after an error's reply, it closed an idle connection
 	}
 	if t.silence() < 2*leastBackoff && !flowing && t.outcome().Trouble != observe.TroubleTimeout {

@@ -35,7 +35,7 @@ func errorStatus(t *trial) *judgement {
 	if h := t.reply; h != nil && t.head != nil && t.head.Post && (h.HTML && status == 200 || status/100 == 3 || status == http.StatusNetworkAuthenticationRequired) && !t.conn.Route.Local {
 		return likely(verdict.CaptivePortal, fmt.Sprintf("a request to %s was answered with a web page or a redirect (status %d)", t.conn.name(), status)).always()
 	}
-	if status < 400 && !edge {
+	if status < 400 && !edge || t.relayed() {
 		return nil
 	}
 	answered := strings.TrimSpace(fmt.Sprintf("the server answered with status %d %s", status, http.StatusText(status)))
@@ -58,6 +58,13 @@ func errorStatus(t *trial) *judgement {
 		return stuck.always()
 	}
 	return j.not("the network: the request arrived, and so did the reply").always()
+}
+
+// relayed is true of a local gateway's error that stands for the end of its own connection.
+func (t *trial) relayed() bool {
+	w, status := t.wire, t.status()
+	return w != t.request && w.broke() && status >= http.StatusBadGateway && status <= http.StatusGatewayTimeout &&
+		w.endedAt.Before(t.sample.Exchange.First) && w.sample.Exchange.Down < leastEvent
 }
 
 var statusAdvice = map[int]string{
@@ -107,6 +114,8 @@ func (t *trial) lingered() bool {
 	switch {
 	case reading == ended || silence <= 2*leastBackoff:
 		return false
+	case reading == cancelled && t.short():
+		return t.overdue() // a client resets the stream of an error too
 	case reading != ambiguous:
 		return true
 	case t.end == left || t.end == vanished:

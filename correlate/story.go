@@ -198,7 +198,8 @@ func (c *Correlator) confirm(r *request) {
 	delay := between(before.progress(), r.start)
 	idle := before.end == notOver || before.end == reused || before.end == left && before.reading() == ended
 	switch {
-	case before.end == left && before.expects() == something && !before.short() || before.reading() == cancelled && !before.broke():
+	case before.end == left && before.expects() == something && !before.short() ||
+		before.reading() == cancelled && !before.broke() && !before.short() && between(before.progress(), before.sample.Exchange.Control) < c.StallAfter:
 		if !r.leftLike(before) {
 			return
 		}
@@ -208,7 +209,7 @@ func (c *Correlator) confirm(r *request) {
 			return
 		}
 		r.fellBack = true
-	case before.short():
+	case before.short() && (before.reading() != cancelled || delay < c.StallAfter):
 		const maxError = 450
 		streamed := records >= 4 && bytes > bytesBefore+closingEvents
 		if !streamed && (bytesBefore > maxError || bytes < bytesBefore+150) && !r.backsOff() && (r.incident == nil || !r.stalled()) {

@@ -59,10 +59,14 @@ func (c *Correlator) updateLive(r *request) {
 	if silent && expects != nothing {
 		c.examineSilence(r, expects)
 	}
+	if r.status() >= 500 && r.boxed() && !r.settled && !c.examineEnd(r) {
+		return // a gateway's error may stand for what happened to its own connection
+	}
 	if silent && expects != nothing || unread || r.incident != nil || r.status() >= 300 || r.lumps > 1 {
 		c.judge(r)
 	}
-	if expects == something || unread || r.awaitsFiles() || !silent && (expects == maybe || r.stage() != exchanging) {
+	walledIn := r.sample.Drops > 0 || r.conn.route.SourceGone || r.conn.route.Device == ""
+	if expects == something || unread || walledIn || r.awaitsFiles() || !silent && (expects == maybe || r.stage() != exchanging) {
 		c.wake(r, c.now.Add(c.sampleEvery()))
 		if !silent {
 			c.wake(r, latest(quiet, c.now.Add(time.Millisecond)))
@@ -181,5 +185,11 @@ func (c *Correlator) accountable(r *request, j *judgement) bool {
 	// path should have died just then, and after the answer's end, is too much of a chance.
 	// And a client that has just been retrying is not done when the server closes at once.
 	again := r.previous != nil && r.broke() && r.silence() < leastBackoff && r.sample.In.Alert.IsZero() && sameEnd(r.previous, r)
-	return r.expects() == something || j.despiteAnswer || again || r.expects() == maybe && r.outer().dead()
+	return r.expects() == something || j.despiteAnswer || again || r.expects() == maybe && c.cutOff(r.outer())
+}
+
+// cutOff says that a connection was found unusable at its first test.
+func (c *Correlator) cutOff(w *request) bool {
+	moved := w.conn.route.SourceGone && w.conn.rerouted.Sub(w.progress()) < c.probeAfter()
+	return w.dead() || moved || w.finding(observe.TestSilence).Unheard
 }
