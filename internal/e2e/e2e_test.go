@@ -85,8 +85,8 @@ func daemon(t testing.TB, h *lab.Host, flags ...string) (*lab.Cmd, *lab.Output) 
 	cmd := h.Command(slices.Concat(likeTheUnit(), streamwatch(t, "serve"), flags)...)
 	log := cmd.Background()
 	t.Cleanup(func() {
-		if t.Failed() {
-			t.Logf("the daemon on %s said:\n%s", h.Name, log)
+		if t.Failed() || strings.Contains(log.String(), "goroutine ") { // It crashed, or was built with -race and raced.
+			t.Errorf("the daemon on %s said:\n%s", h.Name, log)
 		}
 	})
 	lab.Await(t, "the daemon", func() bool { return strings.Contains(log.String(), "is watching") })
