@@ -1,12 +1,16 @@
 package lab
 
 import (
+	"context"
 	"crypto/ecdh"
 	"crypto/rand"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
+	"syscall"
+	"time"
 )
 
 // VPNPort is the UDP port of a VPN server.
@@ -44,6 +48,13 @@ func (v *VPN) Connect() {
 	v.client = client.wireGuard(v.ownKey, v.serverKey, 2, fmt.Sprint("FwMark = ", VPNPort),
 		fmt.Sprintf("AllowedIPs = 0.0.0.0/0, ::/0\nEndpoint = %s:%d", v.Exit.IP4, VPNPort))
 	v.routes("route add default dev wg0 table %[1]d\nrule add not fwmark %[1]d table %[1]d\nrule add table main suppress_prefixlength 0\n")
+	// A refusal from the far end shows that the tunnel has shaken hands.
+	Await(v.lab.t, "the tunnel", func() bool {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_, err := client.DialContext(ctx, "tcp", netip.AddrPortFrom(tunnelSubnet[0].Addr().Next(), 9).String())
+		return errors.Is(err, syscall.ECONNREFUSED)
+	})
 }
 
 // Disconnect removes the tunnel and its rules.

@@ -62,9 +62,6 @@ func (w *World) shapePath() {
 		w.Routers[0].Masquerade("")
 		w.Routers[0].Strict()
 	}
-	if w.Variant.Loss {
-		w.Routers[0].Nft("table inet loss { chain pass { type filter hook forward priority -20; numgen random mod 100 0 drop; }; }")
-	}
 	local := fmt.Sprint("127.0.0.1:", proxyPort)
 	switch w.Variant.Via {
 	case VPN:
@@ -94,6 +91,9 @@ func (w *World) shapePath() {
 			proxy_set_header Connection ""; proxy_buffering off; proxy_read_timeout 10m; }`, local, lab.APIHost))
 		w.useBaseURL("http://" + local)
 		w.Call.HTTP2 = false
+	}
+	if w.Variant.Loss {
+		w.Routers[0].Nft("table inet loss { chain pass { type filter hook forward priority -20; numgen random mod 100 0 drop; }; }")
 	}
 }
 

@@ -32,6 +32,7 @@ var claudeCode = []*Scenario{
 	{
 		Name: "claude/compact", Want: verdict.Silent, Variants: whileThinking, Keep: Everything,
 		Make: func(w *World) {
+			w.Unlogged = true
 			w.API.Append(answer())
 			silence(w)
 			interact(w, func(term *lab.Terminal) {

@@ -152,7 +152,7 @@ func (r *Result) judgeRetries(w *World) {
 		if !slices.ContainsFunc(r.Incidents(), func(i *event.Incident) bool { return i.ID == retry.Incident && i.Story == retry.Story }) {
 			r.fault("attempt %d is tied to no incident of its story", retry.Attempt)
 		}
-		if w.Variant.Client == Claude && retry.Source == "inferred" {
+		if w.Variant.Client == Claude && !w.Unlogged && retry.Source == "inferred" {
 			r.fault("attempt %d was inferred, though the client's files tell of it", retry.Attempt)
 		}
 	}

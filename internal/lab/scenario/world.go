@@ -54,6 +54,8 @@ type World struct {
 	// Names must appear in the verdict's evidence or advice, and Retries is how many must be reported.
 	Names   []string
 	Retries int
+	// Unlogged says that Claude Code writes no line about the request, so its retry can only be inferred.
+	Unlogged bool
 	// Cut says that streamwatch must destroy the client's socket. Otherwise it must not.
 	Cut bool
 	// AsUser has the ordinary user start the command.
