@@ -44,6 +44,7 @@ bench: bench-commands
 bench-commands:
 	go test -run '^$$' -bench 'Version|Run|Serve|Scrape|Replay' -benchtime 20x ./internal/e2e
 	go test -run '^$$' -bench Memory -benchtime 1x ./internal/e2e
+	go test -run '^$$' -bench Store -benchtime 3x ./internal/store
 
 dashboards:
 	go generate ./dashboards/gen
