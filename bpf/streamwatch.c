@@ -188,15 +188,26 @@ SEC("tp_btf/kfree_skb") int drop(u64 *args)
 
 // The programs below are never attached to a hook: user space runs them.
 
-// sample reports one flow now. Going through the ring keeps all in order.
+#define SAMPLE_BATCH 12 // as many arguments as a tracepoint can have
+
+__noinline int sample_one(u64 cookie)
+{
+	struct flow *f = cookie ? bpf_map_lookup_elem(&flows, &cookie) : NULL;
+	if (!f)
+		return 0;
+	report(f, KIND_SAMPLE);
+	return 1;
+}
+
+// sample reports some flows now, and returns a bit for each that exists. Going
+// through the ring keeps all in order.
 SEC("raw_tp") int sample(u64 *args)
 {
-	u64 cookie = args[0];
-	struct flow *f = bpf_map_lookup_elem(&flows, &cookie);
-	if (!f)
-		return false;
-	report(f, KIND_SAMPLE);
-	return true;
+	u32 found = 0;
+#pragma unroll
+	for (int i = 0; i < SAMPLE_BATCH; i++)
+		found |= sample_one(args[i]) << i;
+	return found;
 }
 
 union tuple {

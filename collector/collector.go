@@ -46,8 +46,8 @@ type source interface {
 	read(deadline time.Time) error
 	wake()
 	pending() bool
-	// sample has the flow handed over soon, or returns false if it is gone.
-	sample(id observe.ConnID) bool
+	// sample has some flows handed over soon, and returns those that are gone.
+	sample(ids []observe.ConnID) (gone []observe.ConnID)
 	// socket returns the flow as it is now. Any goroutine may call it.
 	socket(id observe.ConnID) (bpf.KernelFlow, bool)
 	adopt(ns *namespace, flows []bpf.KernelFlow)
@@ -142,13 +142,15 @@ func (c *Collector) Pending() bool {
 	return len(c.posted) > 0 || c.source.pending()
 }
 
-// Sample has a later Poll emit the state of a connection.
-func (c *Collector) Sample(id observe.ConnID) {
-	if k := c.conns[id]; k == nil || k.closed || c.source.sample(id) {
-		return
+// Sample has a later Poll emit the state of some connections.
+func (c *Collector) Sample(ids []observe.ConnID) {
+	for _, id := range c.source.sample(ids) {
+		c.afterEvents(func() { c.vanish(id) })
 	}
-	c.afterEvents(func() { c.vanish(id) })
 }
+
+// Watched returns the number of connections in hand.
+func (c *Collector) Watched() int { return len(c.conns) }
 
 // afterEvents has Poll call f when it has read all that the kernel has reported until now.
 func (c *Collector) afterEvents(f func()) { c.Post(func() { c.Post(f) }) }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -25,6 +26,8 @@ type kernel struct {
 	objects    bpf.KernelObjects
 	ring       *ringbuf.Reader
 	record     ringbuf.Record
+	snapshot   bpf.KernelSnapshot
+	chunk      bpf.KernelChunk
 	links      []link.Link
 	proxyLinks map[string][]link.Link // by cgroup
 	described  map[bpf.KernelProcess]*description
@@ -59,22 +62,22 @@ func (k *kernel) read(deadline time.Time) error {
 }
 
 func (k *kernel) dispatch(raw []byte) {
-	var snapshot bpf.KernelSnapshot
-	if len(raw) == len(bytesOf(&snapshot)) {
-		copy(bytesOf(&snapshot), raw)
-		k.collector.onSnapshot(&snapshot)
+	if len(raw) == len(bytesOf(&k.snapshot)) {
+		copy(bytesOf(&k.snapshot), raw)
+		k.collector.onSnapshot(&k.snapshot)
 		return
 	}
-	var chunk bpf.KernelChunk
-	copy(bytesOf(&chunk), raw)
+	chunk := &k.chunk
+	copy(bytesOf(chunk), raw)
 	switch data := chunk.Data[:chunk.Length]; chunk.Kind {
 	case bpf.KernelKindKIND_SENT, bpf.KernelKindKIND_RECEIVED:
-		k.collector.onBytes(&chunk, data)
+		k.collector.onBytes(chunk, data)
 	case bpf.KernelKindKIND_QUERY, bpf.KernelKindKIND_ANSWER:
-		k.collector.onDNS(&chunk, data)
+		k.collector.onDNS(chunk, data)
 	default:
-		k.describe(&chunk, data)
+		k.describe(chunk, data)
 	}
+	clear(chunk.Data[:]) // it may have held a key
 }
 
 func (k *kernel) reportLost() {
@@ -90,13 +93,22 @@ func (k *kernel) wake() { _ = k.ring.Flush() } // fails only when closed
 
 func (k *kernel) pending() bool { return k.ring.AvailableBytes() > 0 }
 
-func (k *kernel) sample(id observe.ConnID) bool {
-	found, err := k.objects.Sample.Run(&ebpf.RunOptions{Context: unsafe.Slice((*byte)(unsafe.Pointer(&id)), 8)})
-	return err == nil && found != 0
+func (k *kernel) sample(ids []observe.ConnID) (gone []observe.ConnID) {
+	var batch [12]observe.ConnID
+	for some := range slices.Chunk(ids, len(batch)) {
+		clear(batch[copy(batch[:], some):])
+		found, err := k.objects.Sample.Run(&ebpf.RunOptions{Context: unsafe.Slice((*byte)(unsafe.Pointer(&batch)), unsafe.Sizeof(batch))})
+		for i, id := range some {
+			if err != nil || found>>i&1 == 0 {
+				gone = append(gone, id)
+			}
+		}
+	}
+	return gone
 }
 
 func (k *kernel) socket(id observe.ConnID) (flow bpf.KernelFlow, ok bool) {
-	ok = k.sample(id) && k.objects.Flows.Lookup(uint64(id), bytesOf(&flow)) == nil
+	ok = k.sample([]observe.ConnID{id}) == nil && k.objects.Flows.Lookup(uint64(id), bytesOf(&flow)) == nil
 	return flow, ok
 }
 

@@ -32,6 +32,10 @@ type namespace struct {
 	// listeners caches who listens on local ports.
 	listeners map[uint16]listener
 
+	// routes holds what was looked up since the last change.
+	routing sync.Mutex
+	routes  map[routeQuery]observe.Route
+
 	mu     sync.RWMutex
 	handle netns.NsHandle
 }
@@ -43,7 +47,8 @@ func (c *Collector) namespace(number uint32, pid int) *namespace {
 	if ns := c.namespaces[number]; ns != nil {
 		return ns
 	}
-	ns := &namespace{inode: number, conns: map[observe.ConnID]*conn{}, listeners: map[uint16]listener{}, handle: netns.None()}
+	ns := &namespace{inode: number, conns: map[observe.ConnID]*conn{}, listeners: map[uint16]listener{},
+		routes: map[routeQuery]observe.Route{}, handle: netns.None()}
 	own, _ := inode("/proc/thread-self/ns/net") // without it, ours is entered like any other
 	if ns.own = own == number; !ns.own && !ns.find([]int{pid}) && !ns.find(c.scopePIDs()) {
 		return nil
@@ -119,7 +124,7 @@ func (c *Collector) awaitChanges(ns *namespace) {
 		if _, _, err := ns.changes.Receive(); err != nil && err != unix.ENOBUFS { //nolint:errorlint // a bare errno
 			return
 		}
-		if !ns.changed.Swap(true) {
+		if ns.forgetRoutes(); !ns.changed.Swap(true) {
 			time.AfterFunc(rerouteDelay, func() { c.Post(func() { c.reroute(ns) }) })
 		}
 	}

@@ -152,9 +152,10 @@ func (p *poller) wake() {
 
 func (p *poller) pending() bool { return len(p.asked) > 0 }
 
-func (p *poller) sample(id observe.ConnID) bool {
-	p.asked = append(p.asked, id)
-	return p.flows[id] != nil
+// sample has nothing to say of those that are gone, as the next poll reports them.
+func (p *poller) sample(ids []observe.ConnID) []observe.ConnID {
+	p.asked = append(p.asked, ids...)
+	return nil
 }
 
 func (p *poller) socket(id observe.ConnID) (flow bpf.KernelFlow, ok bool) {

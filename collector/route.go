@@ -28,8 +28,28 @@ func (k *conn) routeQuery() routeQuery {
 	return routeQuery{source: k.local().Addr(), peer: k.peer().Addr(), mark: k.socket.Mark, uid: k.socket.Uid, device: k.socket.BoundDevice}
 }
 
-// route looks up how packets would leave now. Any goroutine may call it.
-func (ns *namespace) route(q routeQuery) (r observe.Route) {
+// route says how packets would leave now. Any goroutine may call it.
+func (ns *namespace) route(q routeQuery) observe.Route {
+	const maxRoutes = 1024
+	ns.routing.Lock()
+	defer ns.routing.Unlock()
+	r, ok := ns.routes[q]
+	if !ok {
+		if r = ns.lookUp(q); len(ns.routes) >= maxRoutes {
+			clear(ns.routes)
+		}
+		ns.routes[q] = r
+	}
+	return r
+}
+
+func (ns *namespace) forgetRoutes() {
+	ns.routing.Lock()
+	defer ns.routing.Unlock()
+	clear(ns.routes)
+}
+
+func (ns *namespace) lookUp(q routeQuery) (r observe.Route) {
 	ns.mu.RLock()
 	defer ns.mu.RUnlock()
 	if ns.links == nil {
@@ -62,15 +82,11 @@ func (ns *namespace) has(addr netip.Addr) bool {
 
 func (c *Collector) reroute(ns *namespace) {
 	ns.changed.Store(false)
-	routes := map[routeQuery]observe.Route{}
+	ns.forgetRoutes() // a link's message can come before its routes are gone
 	for _, k := range ns.conns {
-		q := k.routeQuery()
-		if _, ok := routes[q]; !ok {
-			routes[q] = ns.route(q)
-		}
-		if routes[q] != k.route {
-			k.route = routes[q]
-			c.emit(observe.Observation{Time: c.Now(), Rerouted: &observe.Rerouted{Conn: k.id, Route: k.route}})
+		if route := ns.route(k.routeQuery()); route != k.route {
+			k.route = route
+			c.emit(observe.Observation{Time: c.Now(), Rerouted: &observe.Rerouted{Conn: k.id, Route: route}})
 		}
 	}
 }

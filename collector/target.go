@@ -21,6 +21,8 @@ type Target struct {
 	Namespace uint32
 	// Mark, UID and Device are what policy routing may steer its packets by.
 	Mark, UID, Device uint32
+	// Via is the tunnel that it ran through. A socket bound to that cannot go around it.
+	Via uint32
 
 	collector *Collector
 	id        observe.ConnID
@@ -55,6 +57,9 @@ func (c *Collector) Target(id observe.ConnID) *Target {
 		Local: k.local(), Peer: k.peer(), Namespace: k.namespace.inode,
 		Mark: k.socket.Mark, UID: k.socket.Uid, Device: k.socket.BoundDevice,
 		collector: c, id: id, namespace: k.namespace, query: k.routeQuery(), first: k.first, last: k.socket,
+	}
+	if t.Device == 0 && k.first.Tunnel {
+		t.Via = uint32(k.first.Index)
 	}
 	for pid, p := range c.proxies {
 		if p == k.proxy {

@@ -58,10 +58,10 @@ func (r *request) failure() retrycore.Failure {
 func (c *Correlator) outlook(r *request) string {
 	outcome, f := r.outcome(), r.failure()
 	switch {
-	case r.conn.process.Client == "" || r.resend != nil || !r.stalled() || !r.conn.process.exited.IsZero():
-		return ""
-	case outcome.Result == observe.Failed:
+	case outcome.Result == observe.Failed && r.resend == nil:
 		return "gave up"
+	case r.conn.process.Client == "" || r.resend != nil || !r.stalled() || r.settled || !r.conn.process.exited.IsZero():
+		return ""
 	case outcome.RetryIn > 0:
 		return retrycore.Decision{Action: retrycore.Retry, Delay: outcome.RetryIn}.Outlook()
 	case outcome.Result != "" || r.end != notOver && f.Kind == retrycore.Silence || r.stage() == connecting && r.end == notOver:

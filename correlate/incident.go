@@ -64,15 +64,22 @@ func (c *Correlator) raise(r *request, j *judgement) {
 	in.Advice = cmp.Or(j.advice, j.verdict.Advice)
 	in.Subject, in.Peer, in.Local = c.subject(r.conn), w.conn.Peer, w.conn.Local
 	in.Symptom, in.Onset = r.symptom(), c.wall(r.onset)
-	in.Path, in.Packets = path(r, w, j), c.packets(w)
+	in.Path = path(r, w, j)
 	r.incident = in
 	c.bringUpToDate(r)
 	if old == nil || isNews(old, in) {
-		c.emit(event.TypeIncident, new(*in))
+		c.publish(r)
 	}
 	if old == nil && j.verdict != verdict.Thinking {
 		c.succeed(r)
 	}
+}
+
+// publish emits a revision of the incident, with the parts that are not kept between two.
+func (c *Correlator) publish(r *request) {
+	in, w := *r.incident, r.outer()
+	in.Outlook, in.Timeline, in.Packets = c.outlook(r), c.timeline(r, w), c.packets(w)
+	c.emit(event.TypeIncident, &in)
 }
 
 func (r *request) failedOnWire() bool { return r.end != notOver && r.end != reused }
@@ -90,7 +97,7 @@ func (c *Correlator) refresh(r *request) {
 	}
 	old := *r.incident
 	if c.bringUpToDate(r); isNews(&old, r.incident) {
-		c.emit(event.TypeIncident, new(*r.incident))
+		c.publish(r)
 	}
 }
 
@@ -111,7 +118,6 @@ func (c *Correlator) bringUpToDate(r *request) {
 		in.RequestID, in.RayID = cmp.Or(h.RequestID, in.RequestID), h.RayID
 	}
 	in.Lost, in.Banner = event.In(between(r.onset, until)), r.banner()
-	in.Outlook, in.Timeline = c.outlook(r), c.timeline(r, r.outer())
 }
 
 // succeed tells the attempt before that this one has run its course, so that it can settle.
@@ -133,16 +139,14 @@ func (c *Correlator) settle(r *request) {
 	}
 	c.bringUpToDate(r)
 	in := r.incident
-	if in.State, in.Outlook = event.Settled, ""; r.outcome().Result == observe.Failed {
-		in.Outlook = "gave up"
-	}
+	in.State = event.Settled
 	if !r.stalled() {
 		in.Evidence = append(slices.Clip(in.Evidence), "the answer went on after "+text.Duration(between(r.onset, r.recovered)))
 	}
 	r.settled = true
 	delete(c.open, r)
-	c.emit(event.TypeIncident, new(*in))
-	in.Timeline, in.Packets, in.Path, r.echoes = nil, nil, nil, nil
+	c.publish(r)
+	in.Path, r.echoes = nil, nil
 
 	e := r.conn.endpoint
 	e.faults = appendBounded(e.faults, fault{c.now, in.UID, in.Verdict(), in.Story, r.idleBefore}, maxRemembered)

@@ -15,6 +15,8 @@ const (
 	maxEchoes = 32
 	// probeSpacing parts the keepalives of two tests, as Linux answers only two a second.
 	probeSpacing = 550 * time.Millisecond
+	// crowded is the number of tests under way beyond which first tests go before repeats.
+	crowded = 50
 	// maxRetest is the longest pause between two tests of a dead connection.
 	maxRetest = 20 * time.Second
 )
@@ -218,6 +220,9 @@ func (c *Correlator) examineLine(r, w *request, expects expectation) {
 	pause := max(time.Second, c.probeAfter())
 	if w.dead() {
 		pause = min(pause*time.Duration(w.tests), max(pause, maxRetest))
+		if c.questions > crowded {
+			pause = max(pause, maxRetest)
+		}
 	}
 	// A connection that may be idle is asked once, since probes also refresh NAT timers.
 	settled := w.finding(observe.TestSilence).LargeLost || w.finding(observe.TestHello).Hellos.Same == observe.Died

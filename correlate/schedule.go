@@ -72,7 +72,7 @@ func (c *Correlator) holdBack(r *request, until time.Time) bool {
 }
 
 // maxDue bounds the samples of one tick, so that they fit in the kernel's ring.
-const maxDue = 512
+const maxDue = 1024
 
 // runDue never takes a lack of news for silence: a live request is judged only
 // by a sample that is asked for now.

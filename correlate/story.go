@@ -264,7 +264,7 @@ func (c *Correlator) link(before, r *request) {
 	r.previous, r.suspect, r.number = before, nil, before.number+1
 	if r.story = ""; r.incident != nil && !r.settled {
 		r.incident.Story, r.incident.Attempt = c.storyOf(r), r.number
-		c.emit(event.TypeIncident, new(*r.incident))
+		c.publish(r)
 	}
 	c.resent(before, &resend{at: r.start, number: r.number, source: inferred, fallback: r.fellBack})
 }

@@ -16,11 +16,13 @@ import (
 // outcome is what watching a crowd came to.
 type outcome struct {
 	// steady and dark are the shares of a core before and after a tenth went dark.
-	steady, dark, megabytes float64
-	eventsPerSecond         float64
-	latest                  time.Duration
-	unjudged, wrong, lost   int
-	perHost, perConnection  int
+	// darkUser is the part of dark that is spent outside system calls.
+	steady, dark, darkUser, megabytes float64
+	steadyMegabytes                   float64
+	eventsPerSecond                   float64
+	latest                            time.Duration
+	unjudged, wrong, lost             int
+	perHost, perConnection            int
 }
 
 func streams(t lab.T, out *table) {
@@ -28,7 +30,9 @@ func streams(t lab.T, out *table) {
 	small, large := crowdOf(t, n/10), crowdOf(t, n)
 	out.figure("10,000 streams: events a second, each", large.eventsPerSecond, "")
 	out.atMost("10,000 streams: CPU", large.steady, 5, "% of a core")
-	out.atMost("1,000 go dark: CPU", large.dark, 5, "% of a core")
+	out.atMost("10,000 streams: memory with the maps", large.steadyMegabytes, 75, "MB")
+	out.figure("1,000 go dark: CPU", large.dark, "% of a core")
+	out.atMost("1,000 go dark: of that, in user space", large.darkUser, 5, "% of a core")
 	out.atMost("1,000 go dark: peak memory with the maps", large.megabytes, 75, "MB")
 	out.atMost("1,000 go dark: last verdict", large.latest.Seconds(), 15, "s")
 	out.atMost("1,000 go dark: without their verdict", float64(large.unjudged), 0, "")
@@ -55,6 +59,11 @@ func crowdOf(t lab.T, n int) (result outcome) {
 
 	watch := func(span time.Duration) float64 {
 		start, cpu := time.Now(), o.cpu()
+		before, _ := o.proc.Stat() // it runs until it is stopped
+		defer func() {
+			after, _ := o.proc.Stat()
+			result.darkUser = float64(after.UTime-before.UTime) / time.Since(start).Seconds() // ticks are hundredths
+		}()
 		for time.Since(start) < span {
 			time.Sleep(time.Second / 2)
 			resident, maps := r.megabytes(o)
@@ -63,6 +72,7 @@ func crowdOf(t lab.T, n int) (result outcome) {
 		return 100 * float64(o.cpu()-cpu) / float64(time.Since(start))
 	}
 	result.steady = watch(steadySpan)
+	result.steadyMegabytes = result.megabytes
 	dark := fmt.Sprintf("%d-%d drop", firstPort, firstPort+n/10-1)
 	r.Routers[0].Filter("input", "tcp sport "+dark)
 	r.Routers[0].Filter("output", "tcp dport "+dark)

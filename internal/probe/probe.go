@@ -26,6 +26,8 @@ const (
 	packetSpacing = 200 * time.Millisecond
 	// hostRate is the packets a second for all connections together, hostBurst included.
 	hostRate, hostBurst = 1000, 20
+	// maxTests is as many as it takes to use that rate. More would only hold sockets.
+	maxTests = 450
 	// dialSpacing keeps to one new connection a second to a peer.
 	dialSpacing = time.Second
 )
@@ -39,7 +41,8 @@ type Prober struct {
 	now        func() time.Time
 	expectedCA []byte
 	limit      *rate.Limiter
-	running sync.WaitGroup
+	slots      chan struct{}
+	running    sync.WaitGroup
 
 	mu       sync.Mutex
 	taps     map[uint32]*tap
@@ -51,7 +54,8 @@ type Prober struct {
 func New(c *collector.Collector, expectedCA []byte) *Prober {
 	p := &Prober{
 		now: c.Now, expectedCA: expectedCA, limit: rate.NewLimiter(hostRate-hostBurst, hostBurst),
-		taps: map[uint32]*tap{}, portUses: map[uint16]int{}, peers: map[peerKey]*peer{},
+		slots: make(chan struct{}, maxTests),
+		taps:  map[uint32]*tap{}, portUses: map[uint16]int{}, peers: map[peerKey]*peer{},
 	}
 	p.filter, p.ports = c.Tap()
 	return p
@@ -74,6 +78,8 @@ func (p *Prober) Wait() { p.running.Wait() }
 func (p *Prober) Run(ctx context.Context, q observe.Question, target *collector.Target, report func(observe.Finding)) {
 	t := &test{Prober: p, Question: q, ctx: ctx, target: target, report: report}
 	t.finding = observe.Finding{Conn: q.Conn, Test: q.Test}
+	p.slots <- struct{}{}
+	defer func() { <-p.slots }()
 	if err := t.run(); err != nil {
 		t.finding.Skipped = err.Error()
 	}

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,8 +55,8 @@ func socketLike(target *collector.Target, peer netip.Addr, kind, protocol int) (
 	if target.Mark != 0 {
 		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, int(target.Mark))
 	}
-	if target.Device != 0 {
-		err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, int(target.Device)))
+	if device := cmp.Or(target.Device, target.Via); device != 0 {
+		err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, int(device)))
 	}
 	if err != nil {
 		unix.Close(fd)

@@ -13,10 +13,16 @@ import (
 // startTime is when a watcher has surely finished starting.
 const startTime = 2 * time.Second
 
+// gcPercent trades a little CPU for memory, as nearly all of a watcher's heap is long-lived.
+const gcPercent = 35
+
 // shedStartMemory gives back what only the start needed: the parsed types of the
 // kernel, and the pages of the binary that its initialisers touched. Those that
 // are needed again come back from the page cache.
 func shedStartMemory() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	debug.FreeOSMemory()
 	self, err := procfs.Self()
 	if err != nil {

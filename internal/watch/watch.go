@@ -22,8 +22,8 @@ import (
 const (
 	// finishWithin bounds the wait for the tests of the last failure.
 	finishWithin = 8 * time.Second
-	// tick is the least time between two looks at the clock, so that many streams share one wake-up.
-	tick = 10 * time.Millisecond
+	// The clock is looked at no more often than each tick, so that many streams share one wake-up.
+	leastTick, maxTick, tickPerStream = 10 * time.Millisecond, 100 * time.Millisecond, 10 * time.Microsecond
 )
 
 // Watcher watches one scope.
@@ -41,6 +41,7 @@ type Watcher struct {
 	emit     func(event.Event)
 	recorder *recorder
 	testing  context.Context
+	ticked   time.Time
 }
 
 // Start attaches the programs. Connections made after it returns are seen from
@@ -127,8 +128,9 @@ func (w *Watcher) finish() error {
 // step waits for news, until the correlator's next time or the limit.
 func (w *Watcher) step(limit time.Time) error {
 	deadline := w.correlator.Next()
-	if now := w.collector.Now(); deadline.After(now) {
-		deadline = now.Add(max(deadline.Sub(now), tick))
+	tick := min(max(leastTick, time.Duration(w.collector.Watched())*tickPerStream), maxTick)
+	if next := w.ticked.Add(tick); !deadline.IsZero() && deadline.Before(next) {
+		deadline = next
 	}
 	if deadline.IsZero() || !limit.IsZero() && limit.Before(deadline) {
 		deadline = limit
@@ -137,7 +139,8 @@ func (w *Watcher) step(limit time.Time) error {
 	if err := w.collector.Poll(deadline); err != nil {
 		return err
 	}
-	if next, now := w.correlator.Next(), w.collector.Now(); !next.IsZero() && !next.After(now) {
+	if next, now := w.correlator.Next(), w.collector.Now(); !next.IsZero() && !next.After(now) && now.Sub(w.ticked) >= tick {
+		w.ticked = now
 		w.observe(observe.Observation{Time: now})
 	}
 	return nil
@@ -159,9 +162,7 @@ func (w *Watcher) observe(o observe.Observation) {
 	for _, e := range out.Events {
 		w.emit(e)
 	}
-	for _, id := range out.Samples {
-		w.collector.Sample(id)
-	}
+	w.collector.Sample(out.Samples)
 	for _, q := range out.Questions {
 		target := w.collector.Target(q.Conn)
 		w.tests.Go(func() {
