@@ -58,6 +58,9 @@ func connectionDead(t *trial) *judgement {
 	case f.Skipped != "" && (f.Fresh.Response == observe.Nothing || f.Fresh.Response == observe.NoRoute):
 		lost = "nothing has come for " + text.Duration(t.silence())
 	case f.Fresh.Response != "" && w.sample.Timeouts >= 3:
+		if t.incident != nil && t.incident.Verdict() == verdict.PathDown {
+			return undecided // the path is back, and the next retransmit may be long in coming
+		}
 		lost = text.Count(int(w.sample.Timeouts), "retransmit") + " or keepalives in a row got no reply"
 	default:
 		return nil
