@@ -12,8 +12,8 @@ import (
 
 func status(code int) Failure { return Failure{Kind: ErrorStatus, Status: code} }
 
-func silence(stage Stage, seconds time.Duration, path Path) Failure {
-	return Failure{Kind: Silence, Stage: stage, Silent: seconds * time.Second, Path: path}
+func silence(stage Stage, seconds int, path Path) Failure {
+	return Failure{Kind: Silence, Stage: stage, Silent: time.Duration(seconds) * time.Second, Path: path}
 }
 
 func TestDefaultPolicy(t *testing.T) {

@@ -118,9 +118,9 @@ func (f *flaky) judge(r *rig, c call, key string, reply damaged, held bool) erro
 	case got.isWhole():
 		return nil
 	case held:
-		return fmt.Errorf("a held answer is not whole: %v\n%s", got.err, got.body)
+		return fmt.Errorf("a held answer is not whole (broken: %v)\n%s", got.err != nil, got.body)
 	case got.err == nil || a.finished || len(a.tools) > 1:
-		return fmt.Errorf("no clear failure: %v\n%s", got.err, got.body)
+		return fmt.Errorf("no clear failure (broken: %v)\n%s", got.err != nil, got.body)
 	case slices.Contains(c.header, claude.header[1]) && strings.Contains(got.body, "content_block_stop"):
 		return fmt.Errorf("a block of a broken answer was completed:\n%s", got.body)
 	case !r.do(c).isWhole():

@@ -37,7 +37,7 @@ func TestFailureBeforeContentIsRetriedUnseen(t *testing.T) {
 					got.wantWhole(t)
 					wantRequests(t, s, "SS")
 					// OpenAI's SDK discards a chunk with another id than the first.
-					if id := gjson.Get(got.body[strings.Index(got.body, "{"):], "id").Str; client == "chat" && strings.Count(got.body, id) != strings.Count(got.body, "chatcmpl-") {
+					if id := gjson.Get(got.body, "id").Str; client == "chat" && strings.Count(got.body, id) != strings.Count(got.body, "chatcmpl-") {
 						t.Errorf("the chunks' ids differ:\n%s", got.body)
 					}
 				})

@@ -78,7 +78,6 @@ func (m *Memory) ReadBody(ctx context.Context, r io.Reader, length int64) (*Body
 	var err error
 	if length >= 0 {
 		b.Bytes = make([]byte, length)
-		preferHugePages(b.Bytes)
 		_, err = io.ReadFull(r, b.Bytes)
 	} else {
 		b.Bytes, err = readAll(r, func(n int) bool { return b.share.resize(n + 2*granule) })
@@ -134,7 +133,7 @@ func readAll(r io.Reader, fits func(int) bool) ([]byte, error) {
 		if len(data) > MaxBody {
 			return nil, ErrTooLarge
 		}
-		if err == io.EOF { //nolint:errorlint // A reader returns it bare.
+		if err == io.EOF {
 			return data, nil
 		}
 		if err != nil {

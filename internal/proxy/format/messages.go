@@ -178,7 +178,7 @@ func (c *messagesChecker) checkBlock(e *Event, doc gjson.Result) (Role, error) {
 	switch string(e.Name) {
 	case "content_block_delta":
 		if b.delta == inputDelta && !b.dropped {
-			c.open[at].input = append(b.input, doc.Get("delta.partial_json").Str...)
+			c.open[at].input = append(c.open[at].input, doc.Get("delta.partial_json").Str...)
 		}
 	case "content_block_stop":
 		role, c.open = BlockEnd, slices.Delete(c.open, at, at+1)

@@ -21,11 +21,3 @@ func readTCPState(conn *net.TCPConn) (state tcpState, ok bool) {
 	})
 	return state, ok && err == nil
 }
-
-// preferHugePages spares a large, new buffer thousands of page faults.
-func preferHugePages(buf []byte) {
-	const hugePage = 2 << 20
-	if len(buf) >= 2*hugePage {
-		_ = unix.Madvise(buf, unix.MADV_HUGEPAGE) // It is only advice.
-	}
-}
