@@ -182,6 +182,7 @@ func (c *Collector) watch(k *conn, host string, d *directory) {
 	opened := &observe.Opened{
 		Conn: k.id, PID: k.program.PID, Host: host, Provider: IsProvider(host),
 		Local: k.local(), Peer: k.peer(), Leg: k.legOf != nil, Adopted: k.adopted,
+		Foreign:      k.legOf != nil && c.config.Owner != nil && *c.config.Owner != k.socket.Uid,
 		ProxySetting: proxySetting(k.program, d, k.peer()),
 	}
 	if host != "" && k.peer().Addr().Is6() && opened.ProxySetting == "" && k.socket.SrttUs == 0 {

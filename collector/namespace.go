@@ -2,6 +2,7 @@ package collector
 
 import (
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"sync"
@@ -42,7 +43,7 @@ type namespace struct {
 
 func namespacePath(pid int) string { return "/proc/" + strconv.Itoa(pid) + "/ns/net" }
 
-// namespace returns the one with that inode, or nil if no process in reach is in it.
+// namespace returns the one with that inode, or nil if it is out of reach.
 func (c *Collector) namespace(number uint32, pid int) *namespace {
 	if ns := c.namespaces[number]; ns != nil {
 		return ns
@@ -50,7 +51,7 @@ func (c *Collector) namespace(number uint32, pid int) *namespace {
 	ns := &namespace{inode: number, conns: map[observe.ConnID]*conn{}, listeners: map[uint16]listener{},
 		routes: map[routeQuery]observe.Route{}, handle: netns.None()}
 	own, _ := inode("/proc/thread-self/ns/net") // without it, ours is entered like any other
-	if ns.own = own == number; !ns.own && !ns.find([]int{pid}) && !ns.find(c.scopePIDs()) {
+	if ns.own = own == number; !ns.own && !ns.find(namespacePath(pid)) && !ns.find(allNamespaces()...) {
 		return nil
 	}
 	if ns.enter(ns.dial) != nil {
@@ -62,9 +63,21 @@ func (c *Collector) namespace(number uint32, pid int) *namespace {
 	return ns
 }
 
-func (ns *namespace) find(pids []int) bool {
-	for _, pid := range pids {
-		handle, err := netns.GetFromPath(namespacePath(pid))
+// allNamespaces lists the ways to a namespace whose process has gone: its name, or another process.
+func allNamespaces() []string {
+	paths, _ := filepath.Glob("/run/netns/*") // the pattern is sound
+	for _, pid := range allPIDs() {
+		paths = append(paths, namespacePath(pid))
+	}
+	return paths
+}
+
+func (ns *namespace) find(paths ...string) bool {
+	for _, path := range paths {
+		if number, _ := inode(path); number != ns.inode {
+			continue
+		}
+		handle, err := netns.GetFromPath(path)
 		if err != nil {
 			continue
 		}

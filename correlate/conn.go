@@ -134,7 +134,7 @@ func (c *Correlator) onSample(s *observe.Sample, at time.Time) {
 	}
 	r := k.request
 	k.sampled, k.closed = at, s.Edge == observe.Close
-	k.http2 = s.HTTP2 || s.Exchange.Controls > 0 && s.Exchange.ControlSize != lastChunkSize || k.http2
+	k.http2 = k.http2 || s.HTTP2 || isControlFrame(s.Exchange.ControlSize) && s.Exchange.Control.Sub(s.Exchange.Sent) > time.Millisecond
 	if s.Exchange.Number > r.exchange && r.sample != unsampled {
 		// A turn was lost. The kernel holds the present exchange whole all the same.
 		r.partial = true
@@ -208,7 +208,7 @@ func (c *Correlator) onRerouted(o observe.Rerouted) {
 		return
 	}
 	k.route = o.Route
-	c.sample(k)
+	c.sampleSoon(k)
 	if moved := o.Route.Index != k.Route.Index || o.Route.SourceGone; moved && (k.rerouted.IsZero() || k.request.sample.In.Moved.After(k.rerouted)) {
 		k.detour, k.rerouted = o.Route, c.now
 	} else if o.Route.SourceGone || o.Route.Tunnel && !k.detour.Tunnel && moved {

@@ -116,7 +116,10 @@ func (c *Correlator) Observe(o observe.Observation) *Output {
 		c.onLost(o.Lost)
 	case o.Ending:
 		c.ending = true
-		c.sampleAll()
+		conns := c.sortedConns()
+		for _, k := range conns[:min(len(conns), maxDue)] {
+			c.sample(k)
+		}
 		c.updateAll(c.scheduled())
 	case o.Ended:
 		c.finish()
@@ -147,18 +150,17 @@ func (c *Correlator) sortedConns() []*conn {
 	return slices.SortedFunc(maps.Values(c.conns), func(a, b *conn) int { return cmp.Compare(a.Conn, b.Conn) })
 }
 
-func (c *Correlator) sampleAll() {
-	for _, k := range c.sortedConns() {
-		c.sample(k)
-	}
-}
+// sampleSoon goes through the schedule, which spreads many samples over several ticks.
+func (c *Correlator) sampleSoon(k *conn) { c.wake(k.request, c.now.Add(time.Millisecond)) }
 
 func (c *Correlator) onLost(n uint64) {
 	c.emit(event.TypeNotice, &event.Notice{
 		Lost: n,
 		Text: fmt.Sprintf("missed %s from the kernel; a request that was seen only in part gets no verdict", text.Count(int(n), "event")),
 	})
-	c.sampleAll()
+	for _, k := range c.sortedConns() {
+		c.sampleSoon(k)
+	}
 }
 
 func (c *Correlator) onClock(jump observe.Clock) {
@@ -169,7 +171,7 @@ func (c *Correlator) onClock(jump observe.Clock) {
 	for _, k := range c.sortedConns() {
 		if r := k.request; r.end == notOver {
 			r.slept, r.revived = r.slept+jump.Slept, c.now
-			c.sample(k)
+			c.sampleSoon(k)
 		}
 	}
 }

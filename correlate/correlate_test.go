@@ -192,6 +192,16 @@ func TestWhichLastRecordsMeanThatMoreIsToCome(t *testing.T) {
 	}
 }
 
+// Python writes a request's head and its body apart, and a ticket can come between them.
+func TestATicketDoesNotSplitASmallRequest(t *testing.T) {
+	s := newScene(t, sdk)
+	w := s.connect().request(94)
+	w.Exchange.First, w.Exchange.Last, w.Exchange.Records, w.Exchange.Down, w.Exchange.Head[0] = s.now, s.now, 1, 233, 233
+	w.request(41).receive(233).begin()
+	s.wait(time.Minute)
+	s.settled(verdict.Silent)
+}
+
 func TestAnIdleConnectionIsLeftAlone(t *testing.T) {
 	s := newScene(t, sdk)
 	s.connect().request(50_000).begin().finish()

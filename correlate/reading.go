@@ -280,7 +280,7 @@ func (r *request) expects() expectation {
 		return nothing
 	case r.leg != nil && r.leg.request.sample.Unread > maxChatter/2:
 		return something // more of the answer lies in the proxy
-	case r.journaled() && !r.broke(), p.OneRequest && !(p.Resends && r.short()) && r.end != hungUp && r.end != reset && r.end != reused:
+	case r.journaled() && !r.broke(), p.OneRequest && (!p.Resends || !r.short()) && r.end != hungUp && r.end != reset && r.end != reused:
 		return something
 	}
 	return maybe

@@ -120,7 +120,9 @@ func (r *request) endOf(s *observe.Sample, at time.Time) (ending, time.Time) {
 	const sameInstant = 100 * time.Millisecond
 	closed := s.Edge == observe.Close
 	quit := s.Out.FIN
-	if !s.Out.Alert.IsZero() && (quit.IsZero() || s.Out.Alert.Before(quit)) {
+	// In TLS 1.3, two bytes right after others are the end of a body or a chunk, and no alert.
+	alert := !s.Out.Alert.IsZero() && (s.TLS12 || s.Out.Alert.Sub(s.Exchange.Sent) > sameInstant)
+	if alert && (quit.IsZero() || s.Out.Alert.Before(quit)) {
 		quit = s.Out.Alert
 	}
 	first := func(t time.Time) bool { return !t.IsZero() && (quit.IsZero() || t.Before(quit)) }
@@ -135,8 +137,7 @@ func (r *request) endOf(s *observe.Sample, at time.Time) (ending, time.Time) {
 		return destroyed, at
 	case closed && s.Error != 0 && quit.IsZero():
 		return timedOut, at
-	case !closed && s.Out.FIN.IsZero() && (s.In.FIN.IsZero() || s.Missing > 0) && between(s.Exchange.Sent, s.Out.Alert) < sameInstant:
-		// Two bytes right after others are the end of a chunk, and no alert.
+	case !closed && quit.IsZero():
 		return notOver, time.Time{}
 	case first(s.In.Alert):
 		return hungUp, s.In.Alert
@@ -184,7 +185,7 @@ func (r *request) stage() stage {
 		return greeting
 	case s.Mode == observe.Plain && k.proxied() && !k.plainHTTP && !k.Adopted:
 		return tunnelling
-	case r.up() < leastRequest && !k.plainHTTP && (!k.Adopted || r.exchange > 0):
+	case r.up() < leastRequest && s.Exchange.Down < maxChatter && !k.plainHTTP && (!k.Adopted || r.exchange > 0):
 		return unused
 	}
 	return exchanging
@@ -248,8 +249,8 @@ func (r *request) continues(at time.Time, stallAfter time.Duration) bool {
 	soon := at.Sub(x.Sent) < 2*r.sample.RTT+100*time.Millisecond
 	// The upload can go on between two session tickets.
 	ticket := r.conn.used == 0 && !r.sample.TLS12 && r.sample.Mode == observe.Secure && records == 1 && x.Down < maxChatter/2 &&
-		r.up() > maxChatter && at.Sub(x.Sent) < r.sample.RTT+20*time.Millisecond
-	settings := r.conn.used == 0 && r.sample.Mode == observe.Secure && soon && x.Down <= maxSettings && r.up() > maxChatter
+		at.Sub(x.Sent) < r.sample.RTT+20*time.Millisecond
+	settings := r.conn.used == 0 && r.sample.Mode == observe.Secure && soon && x.Down <= maxSettings && (r.up() > maxChatter || r.conn.http2)
 	return records == 0 && !r.sample.Blind || ticket || settings || soon && (x.Acked.IsZero() || r.sample.Blind && x.Down < maxChatter)
 }
 

@@ -188,7 +188,7 @@ func resetByServer(t *trial) *judgement {
 	}
 	if f.FreshHop.Response == observe.Acknowledged {
 		j.because("probes draw a reset only from the server's own distance (hop %d)", f.FreshHop.Limit).not("a firewall: its resets would come from nearer")
-		if !t.behindBox() && !w.drewReset() {
+		if !t.behindBox() && s.Reset.Options && s.Reset.TTL == s.In.Last.TTL {
 			j.certainty = verdict.Proven
 		}
 	}

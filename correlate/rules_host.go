@@ -123,7 +123,8 @@ func droppedLocally(t *trial) *judgement {
 	filtered := f.Fresh.Response == observe.Filtered && w.stage() == connecting || slices.ContainsFunc(f.Probes, func(e observe.Echo) bool { return e.Response == observe.Filtered })
 	_, alive := w.alive()
 	stuck := t.failing() || t.end == left && t.overdue() || w.stage() == connecting && w.found(observe.TestConnect) || t.overdue() && !alive || w.conn.Route.Local && t.silence() >= t.c.probeAfter()
-	if !f.Unheard && !(filtered && (w.dead() || w.stage() == connecting)) && (drops == 0 || !stuck) {
+	unsent := filtered && (w.dead() || w.stage() == connecting)
+	if !f.Unheard && !unsent && (drops == 0 || !stuck) {
 		return nil
 	}
 	j := proven(verdict.LocalDrop)

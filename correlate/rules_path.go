@@ -126,7 +126,9 @@ func (t *trial) pathDown(f *observe.Finding, evidence ...string) *judgement {
 		return likely(verdict.TunnelDown, evidence...).because("the route goes through the tunnel %s, and nothing answers through it", route.Device)
 	}
 	j := proven(verdict.PathDown, evidence...).not("a fault of this connection alone: a new one fails too")
-	if t.wire.stage() == connecting || !beyond {
+	if f.Fresh.Response == observe.Unreachable && f.Fresh.From.IsValid() {
+		j.because("%s reports that it cannot reach the server", f.Fresh.From)
+	} else if t.wire.stage() == connecting || !beyond {
 		j.because("%s", lastHop(f.Hops))
 	}
 	if route.Tunnel {

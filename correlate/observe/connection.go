@@ -27,6 +27,8 @@ type Opened struct {
 	Acceptor Acceptor `json:"acceptor,omitzero"`
 	// Leg marks a local proxy's own connection. PID is then that of an Acceptor.
 	Leg bool `json:"leg,omitempty"`
+	// Foreign marks a leg of a proxy that belongs to another user than the one who watches.
+	Foreign bool `json:"foreign,omitempty"`
 	// Adopted marks a connection that was open before it was watched.
 	Adopted bool `json:"adopted,omitempty"`
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -49,9 +50,16 @@ func newRecorder(w io.Writer, config correlate.Config, emit func(event.Event)) *
 }
 
 func (r *recorder) write(o *observe.Observation) {
-	if r.out != nil {
-		r.check(r.encoder.Encode(new(*o))) // the copy keeps o off the heap when nothing is recorded
+	if r.out == nil {
+		return
 	}
+	line := *o // the copy keeps o off the heap when nothing is recorded
+	if o.Opened != nil && o.Opened.Foreign {
+		// A shared proxy's connections may be other users'.
+		line.Opened = new(*o.Opened)
+		line.Opened.Peer = netip.AddrPortFrom(netip.IPv4Unspecified(), o.Opened.Peer.Port())
+	}
+	r.check(r.encoder.Encode(&line))
 }
 
 func (r *recorder) flush() {
