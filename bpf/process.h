@@ -20,8 +20,9 @@ static __always_inline u32 pid_at(struct pid *pid, u32 level)
 // own_view_of returns the pid in streamwatch's namespace, or 0 if it has none there.
 static __always_inline u32 own_view_of(struct task_struct *task)
 {
-	struct pid *pid = task->thread_pid;
-	u32 level = pid->level, nr = own_pid_level <= level ? pid_at(pid, own_pid_level) : 0;
+	// A copied pointer is a plain number to the verifier; Linux 6.1 allows no variable offset from a typed one.
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	u32 level = task->thread_pid->level, nr = own_pid_level <= level ? pid_at(pid, own_pid_level) : 0;
 
 	for (u32 i = 0; !nr && i < MAX_PID_LEVELS; i++) {
 		barrier_var(level); // or the two bounds become one that Linux 6.1 cannot follow

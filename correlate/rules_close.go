@@ -2,7 +2,6 @@ package correlate
 
 import (
 	"fmt"
-	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -137,7 +136,7 @@ func idleTimer(t *trial) *judgement {
 		return nil
 	}
 	if !isRound {
-		round = time.Duration(math.Round(silence.Seconds())) * time.Second
+		round = (silence + 100*time.Millisecond).Truncate(time.Second) // a timer is never early
 	}
 	j := likely(t.timerOwner(), fmt.Sprintf("the connection was %s %s after its last byte", endingWords[t.end], text.Duration(silence)))
 	if times >= 2 {
