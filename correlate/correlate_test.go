@@ -202,6 +202,15 @@ func TestATicketDoesNotSplitASmallRequest(t *testing.T) {
 	s.settled(verdict.Silent)
 }
 
+func TestASlowAnswerWithoutAStreamIsNoFault(t *testing.T) {
+	s := newScene(t, sdk)
+	w := s.connect().request(50_000)
+	s.wait(90 * time.Second)
+	w.receive(900, 12_000)
+	s.wait(2 * time.Minute)
+	s.settled(verdict.Thinking)
+}
+
 func TestAnIdleConnectionIsLeftAlone(t *testing.T) {
 	s := newScene(t, sdk)
 	s.connect().request(50_000).begin().finish()
@@ -293,4 +302,15 @@ func TestEventsKeepTheirPromises(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAPauseThatEndedIsNotHeldAgainstTheIdleConnection(t *testing.T) {
+	s := newScene(t, sdk)
+	w := s.connect().request(50_000).begin()
+	s.wait(25 * time.Second)
+	w.receive(deltaSize, deltaSize, 363) // the end is merged with the last events
+	s.wait(10 * time.Minute)
+	if in := s.settled(verdict.Thinking)[0]; in.Lost > 26 {
+		t.Errorf("%v s were lost, want the 25 of the pause", in.Lost)
+	}
 }

@@ -37,7 +37,7 @@ func milder(j *judgement, r *request) bool {
 	harmless := func(v *verdict.Verdict) bool { return v == verdict.Thinking || v == verdict.Unknown }
 	// A test that ends after the request may meet a network that has been mended.
 	late := r.end == left && r.incident.Certainty == verdict.Proven && j.certainty != verdict.Proven && r.stalled()
-	return harmless(j.verdict) && !harmless(was) || late
+	return harmless(j.verdict) && !harmless(was) && !j.acquits || late
 }
 
 func (c *Correlator) raise(r *request, j *judgement) {

@@ -288,7 +288,7 @@ func (c *Correlator) examineEnd(r *request) bool {
 	if w.end == notOver || w.conn.Route.Local {
 		return true
 	}
-	if (w.end == left || w.end == abandoned) && !w.found(observe.TestSilence) && w.stage() != connecting && w.silence() > leastBackoff*2 && w.reading() != ended && !w.short() {
+	if (w.end == left || w.end == abandoned) && !w.found(observe.TestSilence) && w.stage() != connecting && w.silence() > reaction && w.reading() != ended && !w.short() {
 		w.asked = c.now
 		return c.know(w, observe.TestSilence)
 	}

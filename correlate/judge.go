@@ -36,6 +36,7 @@ var rules = []func(*trial) *judgement{
 	answerBuffered,
 	clientImpatient,
 	replyRejected,
+	answerInOnePiece,
 	connectionSilent,
 	unexplained,
 }
@@ -60,6 +61,8 @@ type judgement struct {
 	culprit netip.Addr
 	// despiteAnswer says that it holds even if the reply may have been whole.
 	despiteAnswer bool
+	// acquits says that it replaces a graver verdict.
+	acquits bool
 }
 
 // undecided stops the rules: the one that fits waits for more evidence.

@@ -68,7 +68,7 @@ func proxyUnreachable(t *trial) *judgement {
 	if !t.conn.proxied() || t.stage() != connecting || t.sample.Drops > 0 {
 		return nil
 	}
-	how := ""
+	how, fresh := "", t.finding(observe.TestConnect).Fresh.Response
 	switch {
 	case t.end == unconnected && t.sample.Error != 0:
 		how = t.sample.Error.Error()
@@ -76,7 +76,7 @@ func proxyUnreachable(t *trial) *judgement {
 		how = "connection refused"
 	case t.end == unconnected && !t.conn.Local.IsValid():
 		how = "no route"
-	case t.found(observe.TestConnect) && t.finding(observe.TestConnect).Fresh.Response != observe.Acknowledged && t.finding(observe.TestConnect).Skipped == "", t.overdue():
+	case fresh != "" && fresh != observe.Acknowledged, t.overdue():
 		how = "no answer for " + text.Duration(t.silence())
 	default:
 		return nil
@@ -122,7 +122,9 @@ func droppedLocally(t *trial) *judgement {
 	drops := int(w.sample.Drops - w.baseline.drops)
 	filtered := f.Fresh.Response == observe.Filtered && w.stage() == connecting || slices.ContainsFunc(f.Probes, func(e observe.Echo) bool { return e.Response == observe.Filtered })
 	_, alive := w.alive()
-	stuck := t.failing() || t.end == left && t.overdue() || w.stage() == connecting && w.found(observe.TestConnect) || t.overdue() && !alive || w.conn.Route.Local && t.silence() >= t.c.probeAfter()
+	stuck := t.failing() || t.overdue() && (!alive || t.end == left) ||
+		w.stage() == connecting && w.found(observe.TestConnect) ||
+		w.conn.Route.Local && t.silence() >= t.c.probeAfter()
 	unsent := filtered && (w.dead() || w.stage() == connecting)
 	if !f.Unheard && !unsent && (drops == 0 || !stuck) {
 		return nil
@@ -179,7 +181,7 @@ func clientImpatient(t *trial) *judgement {
 	if t.short() && t.reading() != midStream && !t.journaled() {
 		return nil // after an error's reply, it closed an idle connection
 	}
-	if t.silence() < 2*leastBackoff && !flowing && t.outcome().Trouble != observe.TroubleTimeout {
+	if t.silence() < reaction && !flowing && t.outcome().Trouble != observe.TroubleTimeout {
 		return nil // it did not like what came
 	}
 	after := between(t.start, latest(t.endedAt, t.sample.Exchange.Control))

@@ -112,7 +112,7 @@ func answerBuffered(t *trial) *judgement {
 func (t *trial) lingered() bool {
 	reading, silence := t.reading(), t.silence()
 	switch {
-	case reading == ended || silence <= 2*leastBackoff:
+	case reading == ended || silence <= reaction:
 		return false
 	case reading == cancelled && t.short():
 		return t.overdue() // a client resets the stream of an error too

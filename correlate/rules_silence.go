@@ -15,6 +15,20 @@ import (
 // maxHint is the longest Retry-After that a client waits out.
 const maxHint = 61 * time.Second
 
+// answerInOnePiece takes back a verdict of silence: a request without streaming gets no pings.
+func answerInOnePiece(t *trial) *judgement {
+	records, bytes := t.answer()
+	if t.incident == nil || t.incident.Verdict() != verdict.Silent || t.stalled() || t.gaveUp() || t.journaled() {
+		return nil
+	}
+	if t.wait() < t.c.pingOverdue() || t.short() || records > 3 && bytes/int64(records) < leastLump/2 {
+		return nil
+	}
+	j := likely(verdict.Thinking, fmt.Sprintf("the answer came in one piece after %s, as it does without streaming", text.Duration(t.wait()))).always()
+	j.acquits = true
+	return j
+}
+
 func connectionSilent(t *trial) *judgement {
 	w := t.wire
 	silence := min(t.silence(), between(latest(t.progress(), w.revived, t.revived), latest(t.endedAt, t.conn.sampled)))

@@ -65,8 +65,10 @@ func (c *Correlator) updateLive(r *request) {
 	if silent && expects != nothing || unread || r.incident != nil || r.status() >= 300 || r.lumps > 1 {
 		c.judge(r)
 	}
+	// A request that cannot leave this machine makes no edge, so it has to be looked for.
 	walledIn := r.sample.Drops > 0 || r.conn.route.SourceGone || r.conn.route.Device == ""
-	if expects == something || unread || walledIn || r.awaitsFiles() || !silent && (expects == maybe || r.stage() != exchanging) {
+	moving := !silent && (expects == maybe || r.stage() != exchanging)
+	if expects == something || moving || unread || walledIn || r.awaitsFiles() {
 		c.wake(r, c.now.Add(c.sampleEvery()))
 		if !silent {
 			c.wake(r, latest(quiet, c.now.Add(time.Millisecond)))
@@ -156,40 +158,4 @@ func (c *Correlator) conclude(r *request) {
 	if r.end != notOver {
 		c.releaseAfter(r)
 	}
-}
-
-// accountable says whether a verdict on the request may be given: it must be one
-// that the user is waiting for.
-func (c *Correlator) accountable(r *request, j *judgement) bool {
-	p := r.conn.process
-	switch {
-	case r.partial || r.superseded() || r.incident == nil && r.repeatsPreliminary():
-		return false
-	case r.gaveUp() || r.incident != nil:
-		return true
-	case r.journaled() && r.attempt == nil:
-		r.heldBack = r.heldBack || r.awaitsFiles()
-		return false
-	case r.journaled() && !r.attempt.answered.IsZero():
-		// The client keeps what came of a broken answer, and calls that answered.
-		return r.broke() && r.expects() == something && r.endedAt.Before(r.attempt.answered) || j.despiteAnswer
-	case r.awaitsFiles():
-		r.heldBack = true
-		return false
-	case p.Client == retrycore.ClaudeCode && !r.journaled() && r.stage() == exchanging && r.up() < leastPrompt && !r.conn.Adopted:
-		return false
-	case r.head != nil && !r.head.Post && r.reading() == ended:
-		return false
-	}
-	// A reply that may have been whole is tested once, soon after its last byte. That the
-	// path should have died just then, and after the answer's end, is too much of a chance.
-	// And a client that has just been retrying is not done when the server closes at once.
-	again := r.previous != nil && r.broke() && r.silence() < leastBackoff && r.sample.In.Alert.IsZero() && sameEnd(r.previous, r)
-	return r.expects() == something || j.despiteAnswer || again || r.expects() == maybe && c.cutOff(r.outer())
-}
-
-// cutOff says that a connection was found unusable at its first test.
-func (c *Correlator) cutOff(w *request) bool {
-	moved := w.conn.route.SourceGone && w.conn.rerouted.Sub(w.progress()) < c.probeAfter()
-	return w.dead() || moved || w.finding(observe.TestSilence).Unheard
 }
