@@ -67,12 +67,12 @@ func (c *Correlator) onAttempt(o observe.Attempt) {
 	}
 	a := &attempt{Attempt: o}
 	p.journal = p.journal || !o.Estimated
-	p.attempts = appendBounded(p.attempts, a, maxRecent)
 	if before := p.attempt(o.Resends); before != nil && !before.resent {
 		before.resent = true
 		a.previous = c.pin(p, before)
 		c.resent(a.previous, &resend{at: o.Sent, number: o.Number, source: o.Source, fallback: o.Fallback})
 	}
+	p.attempts = appendBounded(p.attempts, a, maxRecent)
 	c.updateAll(c.match(p))
 }
 

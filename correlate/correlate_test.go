@@ -72,6 +72,23 @@ func TestADeadFlowIsTiedToItsRetry(t *testing.T) {
 	}
 }
 
+func TestAttemptsShareAStoryWhenTheWireIsAheadOfTheFiles(t *testing.T) {
+	s := newScene(t, claude)
+	for i, resends := range []string{"", "a1", "a2"} {
+		w := s.connect().request(50_000)
+		w.In.FIN = s.now
+		w.report(observe.Close)
+		s.attempt(fmt.Sprint("a", i+1), resends, i+1)
+		s.wait(time.Second)
+	}
+	incidents := s.settled(verdict.ClosedEarly, verdict.ClosedEarly, verdict.ClosedEarly)
+	for i, in := range incidents {
+		if in.Story != incidents[0].Story || in.Attempt != i+1 {
+			t.Errorf("incident %d is attempt %d of %s", i, in.Attempt, in.Story)
+		}
+	}
+}
+
 func TestSleepIsNobodysFaultButTheClients(t *testing.T) {
 	s := newScene(t, sdk)
 	w := s.connect().request(50_000).begin()

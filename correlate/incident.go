@@ -44,10 +44,10 @@ func (c *Correlator) raise(r *request, j *judgement) {
 	old := r.incident
 	in := &event.Incident{State: event.Open, Source: "kernel", Connection: c.connID(r.conn)}
 	if old == nil {
-		in.ID, in.Story = c.nextID("i"), c.storyOf(r)
+		in.ID = c.nextID("i")
 		c.open[r] = struct{}{}
 	} else {
-		in.ID, in.Story = old.ID, old.Story
+		in.ID = old.ID
 	}
 	if !j.despiteAnswer || r.failedOnWire() || old == nil {
 		r.onset, r.recovered = r.progress(), time.Time{}
@@ -87,12 +87,12 @@ func (r *request) failedOnWire() bool { return r.end != notOver && r.end != reus
 // isNews is false if only the times in an incident have grown.
 func isNews(a, b *event.Incident) bool {
 	return a.Verdict() != b.Verdict() || a.Certainty != b.Certainty || len(a.Evidence) != len(b.Evidence) ||
-		len(a.Path) != len(b.Path) || a.Banner != b.Banner || a.Attempt != b.Attempt || a.Status != b.Status
+		len(a.Path) != len(b.Path) || a.Banner != b.Banner || a.Story != b.Story || a.Attempt != b.Attempt || a.Status != b.Status
 }
 
 // refresh revises an incident whose verdict stands.
 func (c *Correlator) refresh(r *request) {
-	if r.incident == nil {
+	if r.incident == nil || r.settled {
 		return
 	}
 	old := *r.incident
@@ -113,6 +113,7 @@ func (c *Correlator) bringUpToDate(r *request) {
 		until = r.endedAt
 	}
 	_, in.Received = r.answer()
+	in.Story = c.storyOf(r)
 	in.Attempt, in.Status, in.RequestID = r.number, r.status(), outcome.RequestID
 	if h := r.reply; h != nil {
 		in.RequestID, in.RayID = cmp.Or(h.RequestID, in.RequestID), h.RayID
@@ -149,7 +150,7 @@ func (c *Correlator) settle(r *request) {
 	in.Path, r.echoes = nil, nil
 
 	e := r.conn.endpoint
-	e.faults = appendBounded(e.faults, fault{c.now, in.UID, in.Verdict(), in.Story, r.idleBefore}, maxRemembered)
+	e.faults = appendBounded(e.faults, fault{r.start, in.UID, in.Verdict(), in.Story, r.idleBefore}, maxRemembered)
 	// Only the latest few attempts are ever compared, and a patient client makes hundreds.
 	for before, n := r, 0; before != nil; before, n = before.previous, n+1 {
 		if n == maxRemembered {
@@ -166,7 +167,7 @@ func (c *Correlator) repetition(r *request, j *judgement) []string {
 	}
 	stories, least := map[string]bool{}, r.idleBefore
 	for _, f := range r.conn.endpoint.faults {
-		if f.verdict == j.verdict && f.uid == r.conn.process.UID && f.story != r.story && c.now.Sub(f.at) < 24*time.Hour {
+		if f.verdict == j.verdict && f.uid == r.conn.process.UID && f.story != c.storyOf(r) && f.at.Before(r.start) && r.start.Sub(f.at) < 24*time.Hour {
 			stories[f.story], least = true, min(least, f.idle)
 		}
 	}

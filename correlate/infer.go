@@ -168,9 +168,6 @@ func (c *Correlator) link(before, r *request) {
 		c.link(first, before)
 	}
 	r.previous, r.suspect, r.number = before, nil, before.number+1
-	if r.story = ""; r.incident != nil && !r.settled {
-		r.incident.Story, r.incident.Attempt = c.storyOf(r), r.number
-		c.publish(r)
-	}
+	c.refresh(r)
 	c.resent(before, &resend{at: r.start, number: r.number, source: inferred, fallback: r.fellBack})
 }

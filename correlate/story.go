@@ -77,11 +77,9 @@ func (c *Correlator) reportResend(r *request) {
 
 // storyOf gives one id to all attempts of a request, whichever of them is judged first.
 func (c *Correlator) storyOf(r *request) string {
-	switch {
-	case r.story != "":
-	case r.previous != nil:
+	if r.previous != nil {
 		r.story = c.storyOf(r.previous)
-	default:
+	} else if r.story == "" {
 		r.story = c.nextID("s")
 	}
 	return r.story
