@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -120,6 +121,17 @@ func published(t T, path string) string {
 	return path
 }
 
+// dependOn lists every directory of the source. `go test` notes that, and so does
+// not reuse a result after the program that the test builds has changed.
+func dependOn(root string) {
+	_ = filepath.WalkDir(root, func(_ string, d fs.DirEntry, err error) error {
+		if err == nil && d.IsDir() && d.Name() == ".git" {
+			return fs.SkipDir
+		}
+		return nil
+	})
+}
+
 // CrossBuild builds a program for an architecture; the empty one is this machine's.
 func CrossBuild(t T, pkg, arch string) string {
 	t.Helper()
@@ -129,6 +141,7 @@ func CrossBuild(t T, pkg, arch string) string {
 	}
 	name, tree := filepath.Base(pkg), sha256.Sum256(module)
 	return filepath.Join(Cached(t, fmt.Sprintf("bin/%x/%s%s", tree[:6], name, arch), func(dir string) error {
+		dependOn(filepath.Dir(string(module)))
 		cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", dir, pkg)
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOARCH="+arch)
 		return Run(cmd)
