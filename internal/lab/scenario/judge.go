@@ -138,6 +138,7 @@ func (r *Result) judge(w *World, run outcome, timed bool) {
 		r.fault("the client's connection was cut: %t, want %t", cut, w.Cut)
 	}
 	r.judgeRetries(w)
+	r.judgeStories(w)
 	r.time(run.since, timed)
 }
 
@@ -158,6 +159,28 @@ func (r *Result) judgeRetries(w *World) {
 	}
 	if want := max(w.Retries, w.resends()); retries < want && w.Late == 0 {
 		r.fault("reported %d of %d retries", retries, want)
+	}
+}
+
+// judgeStories checks that the attempts of a request are counted in order, as one story.
+func (r *Result) judgeStories(w *World) {
+	resent := map[string]int{}
+	for _, e := range r.Events {
+		if retry, ok := e.(*event.Retry); ok {
+			if resent[retry.Story]++; retry.Attempt != resent[retry.Story]+1 {
+				r.fault("retry %d of story %s is called attempt %d", resent[retry.Story], retry.Story, retry.Attempt)
+			}
+		}
+	}
+	stories := map[string]bool{}
+	for _, i := range r.Incidents() {
+		if stories[i.Story] = true; i.Attempt > resent[i.Story]+1 {
+			r.fault("incident %s is of attempt %d, and no retry of its story led there", i.ID, i.Attempt)
+		}
+	}
+	// No scenario breaks more than one request that reaches the API.
+	if w.resends() > 0 && len(stories) > 1 {
+		r.fault("told one request as %d stories", len(stories))
 	}
 }
 
