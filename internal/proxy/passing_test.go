@@ -245,14 +245,15 @@ func TestDrainFinishesAnswersUnderWay(t *testing.T) {
 
 func TestClientThatLeavesCancelsTheUpstream(t *testing.T) {
 	t.Parallel()
-	cancelled := make(chan struct{})
+	waiting, cancelled := make(chan struct{}), make(chan struct{})
 	s := script(t)
 	s.Pick = func(*api.Request) (api.Step, bool) {
-		return api.Step{At: api.MidText, Fault: func(x *api.Exchange) { x.Await(nil); close(cancelled) }}, true
+		return api.Step{At: api.MidText, Fault: func(x *api.Exchange) { close(waiting); x.Await(nil); close(cancelled) }}, true
 	}
 	r := newRig(t, s.URL)
 	resp := must(r.open(messages))
 	readUntil(t, resp.Body, "text_delta")
+	<-waiting
 	resp.Body.Close()
 	<-cancelled
 	if incidents := finish[*event.Incident](r); len(incidents) > 0 {

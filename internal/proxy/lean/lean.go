@@ -24,6 +24,8 @@ type leanConn struct {
 
 // transfer is the call under way in one direction.
 type transfer struct {
+	// mu keeps calls apart, as a socket's own lock does.
+	mu    sync.Mutex
 	trap  uintptr
 	buf   []byte
 	n     int
@@ -35,7 +37,7 @@ type transfer struct {
 // limit is the largest piece. Larger ones take long enough for the scheduler to matter.
 const limit = 16 << 10
 
-// Wrap returns a connection on which two reads, or two writes, must not overlap.
+// Wrap returns the lean form of a TCP connection, and any other as it is.
 func Wrap(conn net.Conn) net.Conn {
 	tcp, ok := conn.(*net.TCPConn)
 	if !ok {
@@ -61,6 +63,8 @@ func (t *transfer) attempt(fd uintptr) bool {
 }
 
 func (t *transfer) run(p []byte, name string, when func(func(uintptr) bool) error) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	t.buf = p
 	err := when(t.try)
 	t.buf = nil
