@@ -100,7 +100,7 @@ func (e *endpoint) learn(r *request) {
 
 // alike says that two times could be the same timer's.
 func alike(a, b time.Duration) bool {
-	return (a - b).Abs() <= max(250*time.Millisecond, max(a, b)/20)
+	return (a - b).Abs() <= max(nginxEarly, max(a, b)/20)
 }
 
 // closesAfter counts the closes after about that silence. Squid looks at its timers once a second.

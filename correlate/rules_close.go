@@ -103,14 +103,20 @@ func dataCorrupted(t *trial) *judgement {
 		text.Count(int(s.Retransmits-w.baseline.retransmits), "segment")+" had to be resent").not("packet loss: TCP repairs that")
 }
 
-// roundTime returns the whole seconds that a silence is just over, as a timer's is.
+const (
+	rounding = 30 * time.Millisecond
+	// nginxEarly is how early nginx's timers can fire: it does not move one by less than 300 ms.
+	nginxEarly = 300*time.Millisecond + rounding
+)
+
+// roundTime returns the round number of seconds that a silence is close to, as a timer's is.
 func roundTime(silence, rtt time.Duration) (time.Duration, bool) {
-	unit := time.Second
-	if silence > 10*time.Second {
-		unit = 5 * time.Second
+	unit, early := time.Second, rounding
+	if silence > 10*time.Second-nginxEarly {
+		unit, early = 5*time.Second, nginxEarly
 	}
-	round := (silence + 30*time.Millisecond).Truncate(unit)
-	return round, round >= 2*time.Second && silence-round < rtt+60*time.Millisecond+round/200
+	round := (silence + early).Truncate(unit)
+	return round, round >= 2*time.Second && silence-round < rtt+2*rounding+round/200
 }
 
 func (t *trial) timerOwner() *verdict.Verdict {
@@ -136,7 +142,10 @@ func idleTimer(t *trial) *judgement {
 		return nil
 	}
 	if !isRound {
-		round = (silence + 100*time.Millisecond).Truncate(time.Second) // a timer is never early
+		round = (silence + nginxEarly).Truncate(time.Second)
+		if t.conn.proxied() {
+			round = (silence + rounding).Truncate(time.Second) // squid is up to a second late
+		}
 	}
 	j := likely(t.timerOwner(), fmt.Sprintf("the connection was %s %s after its last byte", endingWords[t.end], text.Duration(silence)))
 	if times >= 2 {
