@@ -10,4 +10,9 @@ build:
 # Each file adds its own targets, and its benchmarks as prerequisites of bench.
 include $(wildcard mk/*.mk)
 
+# A benchmark that misses a target fails, and the others still run.
+ifeq ($(MAKECMDGOALS),bench)
+MAKEFLAGS += --keep-going
+endif
+
 .NOTPARALLEL:

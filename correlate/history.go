@@ -87,7 +87,7 @@ func (r *request) noteRush(old *observe.Exchange) {
 	if x.Bursts != old.Bursts && x.Gap >= max(r.lull, leastBackoff) {
 		r.lull, r.woke, r.wokeAt, r.rush = x.Gap, x.Last, old.Down, 0
 	}
-	if x.Last.Sub(r.woke) < leastBackoff/2+4*r.sample.RTT {
+	if x.Last.Sub(r.woke) < reaction+4*r.sample.RTT {
 		r.rush = x.Down - r.wokeAt
 	}
 }

@@ -174,7 +174,9 @@ func resetByServer(t *trial) *judgement {
 		return nil
 	}
 	s, f, k := w.sample, w.finding(observe.TestReset), w.conn
-	if w.drewReset() && behindNAT(k.Local.Addr()) && !behindNAT(k.Peer.Addr()) && !k.Route.Local && f.Fresh.Response == observe.Acknowledged {
+	// A NAT forgets a connection that is quiet, and not one in full flow.
+	forgotten := w.drewReset() && w.silence() >= t.c.probeAfter()
+	if forgotten && behindNAT(k.Local.Addr()) && !behindNAT(k.Peer.Addr()) && !k.Route.Local && f.Fresh.Response == observe.Acknowledged {
 		j := likely(verdict.FlowDropped, "the server no longer knows this connection, and resets what is sent on it",
 			fmt.Sprintf("%s is a private address, so a NAT on the way has probably forgotten it or changed its address", k.Local.Addr()))
 		if k.Route.Tunnel {

@@ -24,32 +24,40 @@ func main() {
 		load(os.Args[2:])
 		return
 	}
+	missed := false
 	for _, b := range benchmarks {
 		if len(os.Args) > 1 && !slices.Contains(os.Args[1:], b.name) {
 			continue
 		}
-		out := &table{tabwriter.NewWriter(os.Stdout, 46, 0, 2, ' ', 0)}
+		out := &table{Writer: tabwriter.NewWriter(os.Stdout, 46, 0, 2, ' ', 0)}
 		err := lab.Try(func(t lab.T) { b.run(t, out) })
 		out.Flush()
 		if err != nil {
 			fmt.Fprintf(os.Stderr, "bench %s: %v\n", b.name, err)
 			os.Exit(1)
 		}
+		missed = missed || out.missed
+	}
+	if missed {
+		os.Exit(1)
 	}
 }
 
-type table struct{ *tabwriter.Writer }
+type table struct {
+	*tabwriter.Writer
+	missed bool
+}
 
 // figure prints a measurement that has no target.
 func (t *table) figure(name string, value float64, unit string) {
-	fmt.Fprintf(t, "%s\t%.3g %s\n", name, value, unit)
+	fmt.Fprintf(t, "%s\t%.4g %s\n", name, value, unit)
 }
 
 // atMost prints a measurement beside its target.
 func (t *table) atMost(name string, value, target float64, unit string) {
 	result := "met"
 	if value > target {
-		result = "MISSED"
+		result, t.missed = "MISSED", true
 	}
 	fmt.Fprintf(t, "%s\t%.3g %s (target %.3g: %s)\n", name, value, unit, target, result)
 }

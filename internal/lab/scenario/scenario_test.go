@@ -15,7 +15,7 @@ import (
 var match = flag.String("scenario", "", "run only the scenarios whose name matches")
 
 func runCases(t *testing.T, cases []Case) {
-	RunAll(cases, Options{Parallel: 32, Keep: "../../../bin/failed"}, func(r *Result) {
+	RunAll(cases, Options{Parallel: 20, Keep: "../../../bin/failed"}, func(r *Result) {
 		t.Run(r.String(), func(t *testing.T) {
 			if r.Failed() {
 				t.Errorf("%s\n%s", r.Summary(), r.Details())
