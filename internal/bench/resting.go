@@ -13,7 +13,7 @@ func start(t lab.T, out *table) {
 	// The first date is the start; the second runs under streamwatch, and the third after it.
 	script := "date +%s%N; " + lab.Streamwatch(t) + " run -- date +%s%N 2>/dev/null; date +%s%N"
 	var ready, whole []float64
-	for range 2*rounds + 1 {
+	for range rounds {
 		printed, err := r.Client.Command("sh", "-c", script).Output()
 		r.Check(err)
 		var times []time.Duration

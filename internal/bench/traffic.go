@@ -10,7 +10,7 @@ import (
 )
 
 // rounds is how often each observer takes its turn.
-const rounds = 11
+const rounds = 21
 
 // cost is what one step of a workload takes, in nanoseconds.
 type cost struct{ load, observer, packets float64 }
@@ -89,9 +89,10 @@ func unwatched(t lab.T, out *table) {
 		n      int
 		target float64
 	}{{"bulk", 16_000, 1}, {"connections", 8000, 3}} {
-		alone, added := r.compare(w.name, otherHost, w.n, r.streamwatch)
+		alone, added := r.compare(w.name, otherHost, w.n, r.streamwatch, r.emptyPrograms)
 		out.figure("unwatched "+w.name+": one step alone", alone.load/1000, "µs")
 		out.atMost("unwatched "+w.name+": slowed by", 100*added[0].load/alone.load, w.target, "%")
+		out.figure("unwatched "+w.name+": by empty programs", 100*added[1].load/alone.load, "%")
 		out.figure("unwatched "+w.name+": user space for each", added[0].observer, "ns")
 	}
 }

@@ -14,7 +14,7 @@ import (
 const startTime = 2 * time.Second
 
 // gcPercent trades a little CPU for memory, as nearly all of a watcher's heap is long-lived.
-const gcPercent = 35
+const gcPercent = 25
 
 // shedStartMemory gives back what only the start needed: the parsed types of the
 // kernel, and the pages of the binary that its initialisers touched. Those that
