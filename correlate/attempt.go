@@ -180,7 +180,7 @@ func fit(a *attempt, r *request) (cost time.Duration, ok bool) {
 	if offset < -sendLead || late || r.head != nil && !r.head.Post || r.superseded() {
 		return 0, false
 	}
-	if a.previous != nil && r.serial <= a.previous.serial {
+	if a.previous != nil && r.start.Before(a.previous.start) {
 		return 0, false
 	}
 	stage, reading := r.stage(), r.reading()

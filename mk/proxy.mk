@@ -2,6 +2,7 @@
 
 bench: bench-proxy
 bench-proxy: build
+	go test -run '^$$' -bench . ./retrycore/retryhttp
 	go run ./internal/proxy/bench
 
 # Every cell of docs/proxy-tables.md, with the real clients. Needs root.

@@ -106,7 +106,7 @@ func Replay(recording io.Reader, emit func(event.Event)) error {
 			}
 			c = correlate.New(config)
 		default:
-			if err := json.Unmarshal(line, &o); err != nil {
+			if err := decode(line, &o); err != nil {
 				damage = fmt.Errorf("line %d of the recording is damaged: %w", n, err)
 				continue
 			}
@@ -122,6 +122,16 @@ func Replay(recording io.Reader, emit func(event.Event)) error {
 	observed(observe.Observation{Ended: true})
 	if err := lines.Err(); err != nil {
 		return fmt.Errorf("read the recording: %w", err)
+	}
+	return nil
+}
+
+func decode(line []byte, o *observe.Observation) error {
+	if err := json.Unmarshal(line, o); err != nil {
+		return err
+	}
+	if o.Sample != nil && o.Sample.Exchange.Records < 0 {
+		return errors.New("it has a negative number of records")
 	}
 	return nil
 }

@@ -112,6 +112,13 @@ func FuzzReplay(f *testing.F) {
 		}
 		f.Add(recording)
 	}
+	f.Add([]byte(firstLine + `{"opened":{"conn":1,"pid":1,"peer":"192.0.2.1:443"}}
+{"sample":{"conn":1,"mode":2,"exchange":{"number":1,"records":3,"tail":[130,130,130,0]}}}
+{"attempt":{"pid":1,"id":"b","resends":"a"}}
+{"outcome":{"pid":1,"attempt":"b","result":"failed"}}
+{"lookup":{"conn":2,"pid":1,"host":"a","step":"asked"}}
+{"finding":{"conn":1,"test":"silence"}}
+{"exited":1}`))
 	f.Fuzz(func(t *testing.T, recording []byte) {
 		events, _ := replay(t, recording)
 		for _, e := range events {
