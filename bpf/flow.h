@@ -44,7 +44,6 @@ struct side {
 	struct cursor main;
 	struct cursor late; // the records that a hole left behind, up to late_end
 	u32 late_end;
-	u32 records;
 	u32 capture; // bytes still to copy of a head that began in an earlier segment
 };
 

@@ -52,7 +52,6 @@ static __always_inline void on_record(struct flow *f, struct packet *p, u8 type,
 	u64 now = p->segment.time;
 	bool alert = type == TLS_ALERT || (type == TLS_DATA && !f->tls12 && size == TLS_ALERT_SIZE);
 
-	s->records++;
 	if (!alert || !s->alert)
 		s->alert = alert ? now : 0;
 	// A record that follows the reply's first in the same segment is part of it.

@@ -154,9 +154,7 @@ type KernelSide struct {
 	Main    KernelCursor
 	Late    KernelCursor
 	LateEnd uint32
-	Records uint32
 	Capture uint32
-	_       [4]byte
 }
 
 type KernelSnapshot struct {

@@ -64,8 +64,6 @@ type Sample struct {
 	MTU         uint32 `json:"mtu,omitempty"`
 	// Drops counts the packets that this machine's packet filter discarded.
 	Drops uint32 `json:"drops,omitempty"`
-	// Lost counts the connection's events that user space missed.
-	Lost uint32 `json:"lost,omitempty"`
 	// PastSegments counts the data segments that came before it was adopted, and
 	// PastLast is the length of the last segment, or 0 if that was an acknowledgement.
 	PastSegments uint32 `json:"past_segments,omitempty"`
