@@ -142,7 +142,9 @@ func (c *Correlator) onSample(s *observe.Sample, at time.Time) {
 	}
 	c.take(r, s, at)
 	if s.Edge == observe.Turn {
-		if records, _ := r.answer(); k.Leg && k.http2 && records > 0 && r.reading() != ended {
+		// Only on HTTP/2 does a client send during a reply. That tells also where an adopted leg's sizes do not.
+		multiplexed := k.http2 || s.Exchange.Control.After(s.Exchange.First)
+		if records, _ := r.answer(); k.Leg && multiplexed && records > 0 && r.reading() != ended {
 			k.shared = true
 		}
 		if r.continues(at, c.StallAfter) {

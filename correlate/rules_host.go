@@ -173,7 +173,8 @@ func routeChanged(t *trial) *judgement {
 // clientImpatient fits a client that closes a working connection, and tries again.
 func clientImpatient(t *trial) *judgement {
 	timer := t.gaveUp() || t.previous != nil && t.leftLike(t.previous)
-	closed := t.end == left || t.end == timedOut || t.reading() == cancelled
+	hasty := t.end == unconnected && t.sample.Error == 0 && t.finding(observe.TestConnect).Fresh.Response == observe.Acknowledged
+	closed := hasty || t.end == left || t.end == timedOut || t.reading() == cancelled
 	flowing := t.sample.Exchange.Bursts > 3 && t.silence() < leastBackoff && (t.resend == nil || t.resend.source == inferred) && t.outcome().Trouble == ""
 	if !timer || !closed || t.reading() == ended || t.overdue() && t.pings == 0 || t.silence() > t.c.pingOverdue() {
 		return nil

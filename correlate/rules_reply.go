@@ -89,7 +89,8 @@ func answerBuffered(t *trial) *judgement {
 		return nil
 	}
 	if leg := t.wire; leg != t.request && !t.behindBox() && t.overdue() && t.end == notOver && leg.silence() < t.c.probeAfter() && leg.sample.Exchange.Down > bytes+leastLump {
-		return proven(verdict.Buffering, fmt.Sprintf("%s has read %s of the answer and passed on %s", t.box(), text.Bytes(leg.sample.Exchange.Down), text.Bytes(bytes)))
+		// The leg may carry another stream too.
+		return likely(verdict.Buffering, fmt.Sprintf("%s has read %s of the answer and passed on %s", t.box(), text.Bytes(leg.sample.Exchange.Down), text.Bytes(bytes)))
 	}
 	var j *judgement
 	// Events that were written one by one keep their own small records.
@@ -167,7 +168,7 @@ func unexplained(t *trial) *judgement {
 	case t.end == vanished:
 		j.because("the connection closed, and how could not be seen")
 	default:
-		j.because("the connection was %s after %s of silence", endingWords[max(t.end, abandoned)], text.Duration(t.silence()))
+		j.because("after %s of silence: %s", text.Duration(t.silence()), endingWords[max(t.end, abandoned)])
 	}
 	if trouble := t.outcome().Trouble; trouble != "" {
 		j.because("the client names the trouble: %s", strings.ReplaceAll(string(trouble), "_", " "))
