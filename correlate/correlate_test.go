@@ -228,6 +228,20 @@ func TestASlowAnswerWithoutAStreamIsNoFault(t *testing.T) {
 	s.settled(verdict.Thinking)
 }
 
+func TestAStreamGivenUpAfterItsHeadersIsKnownByItsResend(t *testing.T) {
+	s := newScene(t, sdk)
+	w := s.connect()
+	w.HTTP2 = true
+	w.request(50_000).receive(150)
+	s.wait(time.Minute)
+	w.Exchange.Controls, w.Exchange.Control, w.Exchange.ControlSize = 2, s.now, frameSize
+	s.wait(time.Second)
+	w.close()
+	s.connect().request(50_000).begin().finish()
+	s.wait(time.Second)
+	s.settled(verdict.Silent)
+}
+
 func TestAnIdleConnectionIsLeftAlone(t *testing.T) {
 	s := newScene(t, sdk)
 	s.connect().request(50_000).begin().finish()

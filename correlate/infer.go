@@ -82,10 +82,12 @@ func (c *Correlator) repeats(r, before *request) (sure, possible bool) {
 		return true, true
 	case !whole(before) || !whole(r):
 		return false, before.end == left && before.stage() != connecting
+	case before.reading() == cancelled:
+		return false, r.start.Sub(before.sample.Exchange.Control) < doubtWindow
 	case before.short() && before.reading() != midStream:
 		return false, delay >= leastBackoff && sameSize(before, r, 8) || delay < leastBackoff && !sameSize(before, r, 0)
 	case idle:
-		return false, delay < leastBackoff && r.up() != before.up() || before.reading() == cancelled
+		return false, delay < leastBackoff && r.up() != before.up()
 	}
 	return false, delay < doubtWindow && before.reading() != ended
 }
