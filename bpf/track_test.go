@@ -237,7 +237,7 @@ func TestDataFarBeyondTheWindowIsIgnored(t *testing.T) {
 	p.request()
 	before := p.flow().In
 	p.segment(false, &layers.TCP{ACK: true, Seq: p.in + 1<<30, Ack: p.out}, record(23, 100))
-	if after := p.flow().In; after.High != before.High || after.Records != before.Records {
+	if after := p.flow().In; after.High != before.High || after.Main != before.Main || p.flow().Exchange.Records != 0 {
 		t.Errorf("forged data moved the stream from %+v to %+v", before, after)
 	}
 }
