@@ -31,7 +31,7 @@ func (c *clock) sample(snapshot *bpf.KernelSnapshot) *observe.Sample {
 		Blind: f.Mode != bpf.KernelModeMODE_PLAIN && (!f.In.Main.Valid || ahead(f.In.High, f.In.Main.At) > 0),
 	}
 	if f.Established != 0 {
-		s.Unacked = ahead(socket.WriteSeq, socket.SndUna)
+		s.Unacked, s.InFlight = ahead(socket.WriteSeq, socket.SndUna), ahead(socket.SndNxt, socket.SndUna)
 		s.Unread = ahead(socket.RcvNxt, socket.CopiedSeq)
 		if ahead(f.In.High, f.In.Next) > 0 {
 			s.Missing = ahead(f.In.High, socket.RcvNxt)

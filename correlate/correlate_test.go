@@ -326,3 +326,31 @@ func TestStreamsThatDieTogetherShowNoLimitOnVolume(t *testing.T) {
 	s.wait(time.Minute)
 	s.settled(verdict.FlowDropped, verdict.FlowDropped)
 }
+
+func TestALimitOnAnUploadLiesInTheLastFlight(t *testing.T) {
+	type upload struct{ sent, inFlight uint32 }
+	for name, c := range map[string]struct {
+		first, second upload
+		want          *verdict.Verdict
+		symptom       string
+	}{
+		"the window was wider the second time": {upload{30_000, 21_000}, upload{46_400, 32_400}, verdict.VolumeLimit, "upload stopped after 14 kB"},
+		"far more arrived the second time":     {upload{30_000, 21_000}, upload{146_000, 31_000}, verdict.FlowDropped, "upload stopped after 115 kB"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			const size = 500_000
+			s := newScene(t, sdk)
+			for _, u := range []upload{c.first, c.second} {
+				w := s.connect().request(int64(u.sent))
+				w.Exchange.Acked, w.Out.Moved, w.dead = time.Time{}, s.now, true
+				w.InFlight, w.Unacked = u.inFlight, size-u.sent+u.inFlight
+				w.report("")
+				s.wait(time.Minute)
+				w.close()
+			}
+			if got := s.settled(verdict.FlowDropped, c.want)[1].Symptom; !strings.HasPrefix(got, c.symptom) {
+				t.Errorf("the symptom is %q, want %q", got, c.symptom)
+			}
+		})
+	}
+}

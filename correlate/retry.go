@@ -61,6 +61,9 @@ func (c *Correlator) reportResend(r *request) {
 	if again == nil || again.reported || in == nil {
 		return
 	}
+	if before := r.link.previous; before != nil && before.judged.incident == nil && c.testing(before) && c.holdBack(r, c.now.Add(leastBackoff)) {
+		return
+	}
 	if again.reported = true; r.account.attempt != nil && r.outcome().Result == observe.Retrying {
 		again.source = r.account.attempt.Source
 	}

@@ -78,6 +78,10 @@ func TestALimitOnDurationNeedsARepeatAndNoLongerAnswer(t *testing.T) {
 		"twice at a round time":        {0, []time.Duration{60_000 * ms, 60_020 * ms}, limit},
 		"twice at any time":            {0, []time.Duration{47_400 * ms, 47_500 * ms}, early},
 		"three times at any time":      {0, []time.Duration{47_400 * ms, 47_500 * ms, 47_450 * ms}, limit},
+		"twice, once late":             {0, []time.Duration{10_400 * ms, 10_030 * ms}, early},
+		"three times, the first late":  {0, []time.Duration{10_400 * ms, 10_250 * ms, 10_030 * ms}, limit},
+		"three times, the last late":   {0, []time.Duration{10_030 * ms, 10_030 * ms, 10_400 * ms}, limit},
+		"three times near any time":    {0, []time.Duration{7_300 * ms, 7_550 * ms, 7_780 * ms}, early},
 		"at different times":           {0, []time.Duration{30_000 * ms, 60_000 * ms}, early},
 		"after one that lasted longer": {90 * time.Second, []time.Duration{60_000 * ms, 60_000 * ms}, early},
 	} {

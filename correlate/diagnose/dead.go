@@ -193,8 +193,8 @@ func (f *Facts) flowDropped(found *observe.Finding, dead []evidence.Item) *Judge
 		j.not(notChance(h.ProbesLost+h.Retransmits, h.Probes+h.Segments))
 	}
 	w.locate(j, found)
-	if midUpload := !w.Uploaded && !w.Reused && w.Up-int64(w.Socket.Unacked) > LeastPrompt; midUpload && w.Socket.Unacked > 0 {
-		j.because(diedInUpload(w.Up - int64(w.Socket.Unacked))).do(askAboutFilter) // it was never idle
+	if midUpload := !w.Uploaded && !w.Reused && w.arrived() > LeastPrompt; midUpload && w.Socket.Unacked > 0 {
+		j.because(diedInUpload(w.arrived())).do(askAboutFilter) // it was never idle
 	}
 	return j.because(when(w.Idle > time.Second && w.Socket.Exchange.Acked.IsZero(), hadBeenIdle(w.Idle)))
 }

@@ -18,6 +18,8 @@ type Extent struct {
 	Lasted time.Duration
 	// Sent and Received are the totals of its connection, or its own if those are not known.
 	Sent, Received int64
+	// InFlight is the part of Sent that may not have arrived.
+	InFlight int64
 	// Uploading says that some of the request had not arrived.
 	Uploading bool
 }
@@ -30,8 +32,18 @@ func (t *Transfer) Extent() Extent {
 	}
 	return Extent{
 		Lasted: Between(Latest(t.Start, s.Established, s.Secured), end),
-		Sent:   max(s.Out.Bytes, t.Up-int64(s.Unacked)), Received: max(s.In.Bytes, t.Reply.Bytes), Uploading: !t.Uploaded,
+		Sent:   max(s.Out.Bytes, t.arrived()), Received: max(s.In.Bytes, t.Reply.Bytes), InFlight: int64(s.InFlight), Uploading: !t.Uploaded,
 	}
+}
+
+// arrived returns about how much of the request the peer has acknowledged. The kernel counts only
+// what has left in Up, and in Unacked also what has yet to leave.
+func (t *Transfer) arrived() int64 {
+	s := t.Socket
+	if s.InFlight == 0 {
+		return max(0, t.Up-int64(s.Unacked))
+	}
+	return max(0, min(t.Up, s.Out.Bytes)-int64(s.InFlight))
 }
 
 // Break is an attempt at the endpoint that has had a verdict.
@@ -92,7 +104,7 @@ func requestTooLarge(f *Facts) *Judgement {
 		return likely(verdict.RequestTooLarge, f.statusLine(), requestOfSize(f.Up)).not(notReplyArrived).always()
 	case status != 0 || !f.Reply.Interrupted || !f.Over() && f.Silence() < f.ProbeAfter():
 		return nil
-	case !gateway || f.knownSize() < leastLimit || resent != nil && resent.Answered:
+	case !gateway || f.knownSize() < leastLimit && f.previous().Verdict != verdict.SizeLimit || resent != nil && resent.Answered:
 		return likely(verdict.ErrorStatus, answeredEarly).not(notReplyArrived).do(checkSize).always()
 	}
 	return likely(verdict.SizeLimit, answeredEarly, requestOfSize(f.knownSize()), otherErrors).not(notReplyArrived).always()
@@ -132,23 +144,33 @@ func (f *Facts) timerLength(lasted, rtt time.Duration) (rounded time.Duration, u
 	return rounded, usual
 }
 
-// durationLimited needs a repeat at a round time, or two at any: a limit's timer may start after a slow upload.
+// durationLimited needs a repeat at a round time, two near one, or two at any: a limit's timer may start after a slow upload.
 func durationLimited(f *Facts) *Judgement {
 	lasted, rtt := f.Extent().Lasted, f.Outer().Socket.RTT
 	_, idled := roundTime(f.Silence(), 0)
 	if !f.cutShort() || idled || lasted-f.Silence() < LeastTimer/2 || lasted < LeastTimer {
 		return nil
 	}
+	// A busy gateway starts or fires its timer late. Timers are set in seconds, so half of one is no other timer.
 	slack := 100*time.Millisecond + 2*rtt + lasted/100
-	longer := func(e Extent) bool { return e.Lasted > lasted+slack }
+	late := max(slack, time.Second/2)
+	longer := func(e Extent) bool { return e.Lasted > lasted+late }
 	cuts := f.breaks(verdict.ClosedEarly, verdict.Reset, verdict.ErrorStatus, verdict.StreamDamaged, verdict.UpstreamDamaged,
 		verdict.DurationLimit, verdict.UpstreamDurationLimit)
 	if f.exceeded(longer) || slices.ContainsFunc(cuts, longer) {
 		return nil
 	}
-	times := 1 + len(slices.DeleteFunc(cuts, func(e Extent) bool { return e.Lasted < lasted-slack }))
+	cuts = slices.DeleteFunc(cuts, func(e Extent) bool { return e.Lasted < lasted-late })
 	limit, round := f.timerLength(lasted, rtt)
-	if times < 2 || times < 3 && !round {
+	times, exact, anyRound := 1+len(cuts), 1, round
+	for _, e := range cuts {
+		if (e.Lasted - lasted).Abs() <= slack {
+			exact++
+		}
+		_, usual := wholeSeconds(e.Lasted-rtt, rtt)
+		anyRound = anyRound || usual
+	}
+	if repeats := exact >= 2 && round || exact >= 3 || times >= 3 && anyRound; !repeats {
 		return nil
 	}
 	j := likely(verdict.DurationLimit, cutAfterTotal(times, limit)).not(notIdleTimer).always()
@@ -162,6 +184,14 @@ var (
 	frozeAfter    = evidence.Declare3[int, int64, string]("froze_after", "{connections} connections have each died within their first {volume} {direction}")
 	notIdleForgot = evidence.Declare("not_idle_forgotten", "a router that forgets quiet connections: these died while data moved")
 )
+
+// volume returns the least and the most that a connection had carried in one direction.
+func (e Extent) volume(up bool) (least, most int64) {
+	if up {
+		return e.Sent - e.InFlight, e.Sent
+	}
+	return e.Received, e.Received
+}
 
 // volumeLimited fits a second connection that dies after as many bytes as the first, while new ones open.
 func volumeLimited(f *Facts) *Judgement {
@@ -177,22 +207,30 @@ func volumeLimited(f *Facts) *Judgement {
 	// A filter also drops the acknowledgements of the last flight, which is ten segments on a new connection.
 	const flight = 15_000
 	own := w.Extent()
-	volume, direction, slack, moved := func(e Extent) int64 { return e.Received }, "received", own.Received/4, own.Received
+	direction, slack, moved := "received", own.Received/4, own.Received
 	if own.Uploading {
-		volume, direction, slack, moved = func(e Extent) int64 { return e.Sent }, "sent", max(own.Sent/4, flight), w.Up
+		direction, slack, moved = "sent", max(own.Sent/4, flight), w.Up
 	}
 	// Connections that die together have met one event, such as a router's restart, whatever they had carried.
 	others := f.breaksApart(time.Second, verdict.FlowDropped, verdict.VolumeLimit)
 	if f.found(observe.TestVolume) {
 		others = append(others, Extent{Sent: f.Finding(observe.TestVolume).Carried, Uploading: true})
 	}
-	least, most := volume(own)-slack, volume(own)+slack
-	alike := slices.DeleteFunc(others, func(e Extent) bool { return e.Uploading != own.Uploading || volume(e) < least || volume(e) > most })
-	if moved < leastVolume || len(alike) == 0 || f.exceeded(func(e Extent) bool { return volume(e) > most }) {
+	least, most := own.volume(own.Uploading)
+	alike := slices.DeleteFunc(others, func(e Extent) bool {
+		from, to := e.volume(own.Uploading)
+		return e.Uploading != own.Uploading || to < least-slack || from > most+slack
+	})
+	passed := func(e Extent) bool {
+		_, carried := e.volume(own.Uploading)
+		return carried > most+slack
+	}
+	if moved < leastVolume || len(alike) == 0 || f.exceeded(passed) {
 		return nil
 	}
+	_, other := alike[0].volume(own.Uploading)
 	found := w.Finding(observe.TestSilence)
-	j := likely(verdict.VolumeLimit, frozeAfter(len(alike)+1, max(volume(own), volume(alike[0])), direction)).because(f.deadness()...).because(freshWorks(found.Fresh.RTT)).not(notWholePath, notIdleForgot)
+	j := likely(verdict.VolumeLimit, frozeAfter(len(alike)+1, max(most, other), direction)).because(f.deadness()...).because(freshWorks(found.Fresh.RTT)).not(notWholePath, notIdleForgot)
 	j.hops = found.Hops
 	return j
 }

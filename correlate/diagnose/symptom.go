@@ -45,7 +45,7 @@ func Symptom(f *Facts, j *Judgement) string {
 	case f.Stage != observe.Exchanging:
 		what = "TLS handshake stopped"
 	case !f.Uploaded && received == 0:
-		what = "upload stopped after " + text.Bytes(max(0, f.Up-int64(f.Socket.Unacked)))
+		what = "upload stopped after " + text.Bytes(f.arrived())
 	case f.Adopted && f.Socket.Exchange.Start.IsZero() && received == 0 && f.Unprivileged:
 		what = "answer stopped" // without root, every connection is found only after it has begun
 	case f.Adopted && f.Socket.Exchange.Start.IsZero() && received == 0:

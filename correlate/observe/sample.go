@@ -60,12 +60,13 @@ type Sample struct {
 	SynTTL uint8         `json:"syn_ttl,omitempty"`
 	Error  syscall.Errno `json:"error,omitempty"`
 
-	// Unacked bytes were written and are not acknowledged. Unread bytes wait for
-	// the client. Missing bytes lie between those in order and the highest seen.
-	Unacked uint32 `json:"unacked,omitempty"`
-	Unread  uint32 `json:"unread,omitempty"`
-	Missing uint32 `json:"missing,omitempty"`
-	Reader  Reader `json:"reader,omitempty"`
+	// Unacked bytes were written and are not acknowledged, and InFlight of them have left. Unread
+	// bytes wait for the client. Missing bytes lie between those in order and the highest seen.
+	Unacked  uint32 `json:"unacked,omitempty"`
+	InFlight uint32 `json:"in_flight,omitempty"`
+	Unread   uint32 `json:"unread,omitempty"`
+	Missing  uint32 `json:"missing,omitempty"`
+	Reader   Reader `json:"reader,omitempty"`
 	// PeerFull and Full say that the peer's window, or our own, is zero.
 	PeerFull bool `json:"peer_full,omitempty"`
 	Full     bool `json:"full,omitempty"`
