@@ -73,9 +73,15 @@ func final(v *verdict.Verdict, a *exchange.Attempt) bool {
 	case verdict.DurationLimit, verdict.UpstreamDurationLimit:
 		return a.At.Sub(a.Start) >= shortestLimit && a.Previous != nil
 	case verdict.VolumeLimit:
-		return a.Previous != nil && a.Number > 2
+		return a.Previous != nil && (a.Number > 2 || frozeInUpload(a) && frozeInUpload(a.Previous))
 	}
 	return v == verdict.WrongScheme || v == verdict.ProxyProtocol || v == verdict.LoopbackProxied
+}
+
+// frozeInUpload fits a request that died on its way, and that neither smaller segments nor another address could help.
+func frozeInUpload(a *exchange.Attempt) bool {
+	link := a.Failure.Link
+	return a.Status == 0 && a.TCP.Unacked > 0 && !link.LargeLost && !link.Peer.IsValid()
 }
 
 // incidentOf returns the one that an attempt's account leads to after earlier ones, or nil.

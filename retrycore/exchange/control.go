@@ -45,14 +45,19 @@ func openControl(open func(context.Context) (net.Conn, error), history retrycore
 	return conn, err == nil
 }
 
-// tryControl opens a new connection, and asks it what the silent one is being asked.
-func tryControl(open func(context.Context) (net.Conn, error), history retrycore.PathHistory) control {
+// tryControl opens a new connection. If the silent one is being asked with keepalives, so is this.
+func tryControl(open func(context.Context) (net.Conn, error), history retrycore.PathHistory, ask bool) control {
 	conn, ok := openControl(open, history)
 	if !ok {
 		return control{result: retrycore.ControlFailed}
 	}
 	defer conn.Close()
 	c, tcp := control{result: retrycore.ControlOpened, opened: time.Now()}, tcpOf(conn)
+	if !ask {
+		state, _ := readSocket(tcp)
+		c.shown = settledSegments(state)
+		return c
+	}
 	defer startKeepalives(tcp)()
 	sent := 1
 	for time.Since(c.opened) < controlKeepalives*keepaliveEvery+history.RTT+history.ProbeTimeout() {

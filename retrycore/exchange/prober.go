@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"time"
@@ -81,7 +82,8 @@ func (p *prober) poll(silent time.Duration) {
 	due := p.controls.pending == nil && !p.log.last.at.Before(p.controls.next)
 	l, s := p.nearLiveness(), p.log.last
 	if due && l.WantsControl() {
-		p.controls.pending = p.paths.controls.DoChan(p.peer.String(), func() (any, error) { return tryControl(p.open, l.History), nil })
+		ask := !s.uploadStuck()
+		p.controls.pending = p.paths.controls.DoChan(fmt.Sprint(p.peer, ask), func() (any, error) { return tryControl(p.open, l.History, ask), nil })
 	}
 	p.hurry(l)
 	p.pinger.collect(s.at)
@@ -193,6 +195,9 @@ func (p *prober) nearLiveness() retrycore.Liveness {
 	l := retrycore.Liveness{
 		History: history, Answered: p.answered, Lost: p.log.lost(time.Time{}, overdue),
 		Unacked: p.log.last.Timeouts > 0, Control: c.result,
+	}
+	if l.Lost > 0 && p.log.last.uploadStuck() {
+		l.Lost++ // The first transmission was lost too.
 	}
 	if !c.opened.IsZero() {
 		l.LostSinceControl = p.log.lost(c.opened, overdue)

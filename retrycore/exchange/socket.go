@@ -40,6 +40,9 @@ func (s socketState) keepaliveAnswered() bool {
 	return s.lastAck.Sub(s.lastData) >= pause && s.lastAck.Sub(s.lastSent) >= pause
 }
 
+// uploadStuck reports whether more than control frames is being retransmitted.
+func (s socketState) uploadStuck() bool { return s.Timeouts > 0 && s.Unacked > fullSegment }
+
 // tcpOf returns the socket under any layers of TLS, or nil.
 func tcpOf(conn net.Conn) *net.TCPConn {
 	for {

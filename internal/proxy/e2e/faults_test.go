@@ -348,10 +348,22 @@ var pathFaults = []pathFault{
 			x.Cleanup(func() { begin.Stop() })
 		},
 	},
-	{name: "A firewall's limit on what is sent", make: limitVolume("original"), shows: volumeVerdict, target: failTarget},
+	{name: "A firewall's limit on what is sent", make: limitVolume("original"), shows: volumeVerdict, target: failTarget, quick: true},
+	{
+		name: "A firewall's limit on what is sent to one address", make: badAddress("ct original bytes > 16000 drop"),
+		remedy: retrycore.OtherAddress, requests: 1, target: mendTarget, quick: true,
+	},
 	{
 		name: "A firewall's limit on what is received", make: limitVolume("reply"), answer: longText(400),
 		requests: 3, shows: volumeVerdict, target: failTarget, quick: true,
+	},
+	{
+		name: "A firewall's limit on what is received, from the last resend", make: limitVolume("reply"),
+		requests: 3, shows: volumeVerdict, target: failTarget,
+		answer: func(x *trial, n int, r *api.Request, step *api.Step) {
+			longText(400)(x, n, r, step)
+			x.mark()
+		},
 	},
 	{name: "A firewall's limit that a whole answer passes", make: limitVolume("reply"), answer: longText(100), requests: 3, target: mendTarget, untilEnd: true},
 	{name: "A gateway's size limit", make: behindNginx("client_max_body_size 8k;"), shows: "refuses requests above a fixed size", target: failTarget},
