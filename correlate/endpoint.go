@@ -80,7 +80,8 @@ func (e *endpoint) learnResend(r *request) {
 func (e *endpoint) learnBreak(f *diagnose.Facts, v *verdict.Verdict) {
 	e.breaks = slices.DeleteFunc(slices.Clone(e.breaks), func(b diagnose.Break) bool { return b.Start.Equal(f.Start) })
 	b := diagnose.Break{Start: f.Start, Stopped: f.Progress, Verdict: v, Extent: f.Outer().Extent()}
-	b.Lasted = f.Extent().Lasted
+	own := f.Extent()
+	b.Lasted, b.Upload = own.Lasted, own.Upload
 	e.breaks = appendBounded(e.breaks, b, maxRemembered)
 }
 

@@ -143,8 +143,18 @@ func (f *Facts) legIsDirect() bool {
 	leg := &f.Leg
 	extra := leg.Socket.Out.Bytes - f.Socket.Out.Bytes
 	transparent := extra <= 0 && (extra > -handshake && leg.Socket.Mode != observe.Plain || leg.Peer.Port() == 443)
-	gateway := !f.Tunnelled() && (!leg.Shared || !f.speaksTLS(&f.Conn))
-	return !leg.Tunnel && (leg.Named || leg.Peer == f.Peer || gateway || transparent)
+	gateway := !f.Tunnelled() && (!f.speaksTLS(&f.Conn) || !leg.Shared && !f.wrapsTLS())
+	// The next program of a chain, whose own leg was not found, is not the provider.
+	chained := leg.Route.Local && leg.AcceptorHasLegs && f.Provider
+	return !leg.Tunnel && !chained && (leg.Named || leg.Peer == f.Peer || gateway || transparent)
+}
+
+// wrapsTLS says that the client's TLS goes on inside a leg that speaks neither HTTP nor TLS, as with `ssh -L`.
+// An older leg may not show what it speaks. But no gateway has a provider's certificate, or needs its leg for a handshake.
+func (f *Facts) wrapsTLS() bool {
+	leg := &f.Leg
+	opaque := !leg.PlainHTTP && leg.Socket.Mode == observe.Plain && leg.Stage != observe.Connecting
+	return opaque && (f.Provider && !f.privateIssuer() || f.handshake().Failed())
 }
 
 // behindBox says that something which is not the server ends TCP, and that no probe passes it.

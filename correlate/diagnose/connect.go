@@ -157,6 +157,12 @@ func (f *Facts) connectRefused(fresh observe.Echo, found *observe.Finding) *Judg
 		j.hops, j.culprit = found.Hops, router.From
 		return j
 	}
+	// A box that answers in the server's name resets a connect when its own has failed, for whatever reason.
+	if fresh.TTL != 0 && observe.Routers(fresh.TTL) == 0 && (w.Provider || w.Socket.Retransmits > 0 && !behindNAT(w.Peer.Addr())) {
+		j := likely(verdict.PathDown, boxTooNear(w.Peer.Addr()), handshakeNoConnect(w.undeclaredBox()))
+		j.beyondBox = true
+		return j.do(checkBeyond(w.undeclaredBox()))
+	}
 	j := likely(verdict.Refused, connectReset(w.Peer))
 	if len(found.Hops) > 0 {
 		j.because(resetFromBeyond).not(notFirewallNearer)

@@ -14,8 +14,8 @@ import (
 
 // Extent is how far an attempt got.
 type Extent struct {
-	// Lasted counts from when its connection was ready.
-	Lasted time.Duration
+	// Lasted counts from when its connection was ready. Of that, Upload went by until all of the request had arrived.
+	Lasted, Upload time.Duration
 	// Sent and Received are the totals of its connection, or its own if those are not known.
 	Sent, Received int64
 	// InFlight is the part of Sent that may not have arrived.
@@ -30,10 +30,21 @@ func (t *Transfer) Extent() Extent {
 	if t.Broke() {
 		end = t.Ended
 	}
+	ready := Latest(t.Start, s.Established, s.Secured)
 	return Extent{
-		Lasted: Between(Latest(t.Start, s.Established, s.Secured), end),
-		Sent:   max(s.Out.Bytes, t.arrived()), Received: max(s.In.Bytes, t.Reply.Bytes), InFlight: int64(s.InFlight), Uploading: !t.Uploaded,
+		Lasted: Between(ready, end), Upload: Between(ready, s.Exchange.Acked),
+		Sent: max(s.Out.Bytes, t.arrived()), Received: max(s.In.Bytes, t.Reply.Bytes), InFlight: int64(s.InFlight), Uploading: !t.Uploaded,
 	}
+}
+
+// longerThan returns by how much one attempt outlasted another, by a timer that starts with the upload
+// or after it, whichever makes them more alike.
+func (e Extent) longerThan(other Extent) time.Duration {
+	whole := e.Lasted - other.Lasted
+	if rest := whole - e.Upload + other.Upload; rest.Abs() < whole.Abs() {
+		return rest
+	}
+	return whole
 }
 
 // arrived returns about how much of the request the peer has acknowledged. The kernel counts only
@@ -146,7 +157,8 @@ func (f *Facts) timerLength(lasted, rtt time.Duration) (rounded time.Duration, u
 
 // durationLimited needs a repeat at a round time, two near one, or two at any: a limit's timer may start after a slow upload.
 func durationLimited(f *Facts) *Judgement {
-	lasted, rtt := f.Extent().Lasted, f.Outer().Socket.RTT
+	own := f.Extent()
+	lasted, rtt := own.Lasted, f.Outer().Socket.RTT
 	_, idled := roundTime(f.Silence(), 0)
 	if !f.cutShort() || idled || lasted-f.Silence() < LeastTimer/2 || lasted < LeastTimer {
 		return nil
@@ -154,13 +166,13 @@ func durationLimited(f *Facts) *Judgement {
 	// A busy gateway starts or fires its timer late. Timers are set in seconds, so half of one is no other timer.
 	slack := 100*time.Millisecond + 2*rtt + lasted/100
 	late := max(slack, time.Second/2)
-	longer := func(e Extent) bool { return e.Lasted > lasted+late }
+	longer := func(e Extent) bool { return e.longerThan(own) > late }
 	cuts := f.breaks(verdict.ClosedEarly, verdict.Reset, verdict.ErrorStatus, verdict.StreamDamaged, verdict.UpstreamDamaged,
 		verdict.DurationLimit, verdict.UpstreamDurationLimit)
 	if f.exceeded(longer) || slices.ContainsFunc(cuts, longer) {
 		return nil
 	}
-	cuts = slices.DeleteFunc(cuts, func(e Extent) bool { return e.Lasted < lasted-late })
+	cuts = slices.DeleteFunc(cuts, func(e Extent) bool { return e.longerThan(own) < -late })
 	limit, round := f.timerLength(lasted, rtt)
 	times, exact, anyRound := 1+len(cuts), 1, round
 	for _, e := range cuts {

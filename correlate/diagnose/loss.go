@@ -65,8 +65,9 @@ func largePacketsLost(f *Facts) *Judgement {
 	filled := w.Progress.After(e.Sent) || w.Socket.In.Moved.After(e.Sent) && w.Socket.Missing == 0 && e.Ahead < fullSegment
 	// After an outage the server's next retransmit can be long in coming.
 	missing := alive && e.Ahead > 1 && !filled
-	// The few bytes with which a server answers the client's close are no part of the stall.
-	goodbye := f.LeftByClient() && e.Sent.After(f.Ended.Add(-w.Socket.RTT)) && e.Ahead < fullSegment
+	// The few bytes with which a server answers the client's close are no part of the stall, nor is what a closed socket has turned away.
+	turnedAway := w.Socket.In.Moved.After(f.Ended) && !f.overdue()
+	goodbye := f.LeftByClient() && e.Sent.After(f.Ended.Add(-w.Socket.RTT)) && (e.Ahead < fullSegment || turnedAway)
 	ofNextRequest := w.End == observe.Finished && e.Sent.After(w.Ended)
 	if !missing || goodbye || ofNextRequest || !w.Revived.IsZero() || !lasting {
 		return nil

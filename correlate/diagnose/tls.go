@@ -33,18 +33,22 @@ func helloDies(f *Facts) *Judgement {
 	if w.HelloSize == 0 {
 		died = diesAtAnyHello
 	}
+	// A server that routes by name closes too, or is silent while that backend is down.
+	arrived := h.End == observe.HelloSilent && !h.Unacked && h.Small != observe.Passed
 	switch {
 	case h.SmallSegments == observe.Passed:
 		j = f.blackHole(cmp.Or(w.Finding(observe.TestSilence).MTU, w.Finding(observe.TestHello).MTU), died, smallSegmentsOK)
 	case h.Small == observe.Passed:
 		j = proven(verdict.HelloBlocked, died, smallHelloOK).do(updateFirewall)
+	case h.Nameless == observe.Passed && arrived && f.previous().Verdict == verdict.PathDown:
+		j = likely(verdict.PathDown, died, helloAcked, boxLeadsNowhere(w.Peer.Addr()))
+		j.beyondBox = true
+		return j.do(checkBeyond(f.lastBox()))
 	case h.Nameless == observe.Passed:
 		j = proven(verdict.HelloBlocked, died, namelessHelloOK(w.Host))
 	default:
 		return f.noHelloPasses(h)
 	}
-	// A server that routes by name closes too, or is silent while that backend is down.
-	arrived := h.End == observe.HelloSilent && !h.Unacked && h.Small != observe.Passed
 	if j.Verdict == verdict.HelloBlocked && (w.End == observe.PeerClosed || arrived) {
 		j.atMostLikely()
 	}

@@ -154,7 +154,9 @@ func (t *Tracker) mayBeReset(r records) bool {
 	s, x := t.sample, &t.sample.Exchange
 	// Among many streams, the frame may be about any of them.
 	afterUpload := s.In.Moved.Sub(x.Acked) > t.reaction()+20*time.Millisecond && !t.conn.Multiplexed
-	answersClient := x.ControlSize == shortFrame && !x.Control.Before(x.Last) && !s.In.Moved.Before(x.Control)
+	// The client's frame was a window update if it came with an event, and the server's only much later.
+	update := x.Control.Sub(x.Last) < time.Millisecond && s.In.Moved.Sub(x.Control) > t.reaction()+prompt
+	answersClient := x.ControlSize == shortFrame && !x.Control.Before(x.Last) && !s.In.Moved.Before(x.Control) && !update
 	// An SSE comment can have that size too. A stream is reset only once, and its client then waits no more.
 	ping := x.Tail[1] == shortFrame && r.streamed() || s.Reader == observe.Owner && t.blocked()
 	// A client may answer the reset with GOAWAY, and have the server's own before the next sample.

@@ -36,13 +36,23 @@ func (h *Host) TransparentProxy(port uint16) *Cmd {
 
 // SSH runs `ssh -D`, a SOCKS proxy on h's loopback, as the ordinary user. Its one connection ends at exit.
 func (h *Host) SSH(port uint16, exit *Host) *Cmd {
+	return h.ssh(exit, "-D", fmt.Sprint("127.0.0.1:", port)).Daemon(func() bool { return h.Listens(port) })
+}
+
+// SSHForward runs `ssh -L`, which takes port 443 of h's loopback to the server through exit.
+func (h *Host) SSHForward(exit *Host) *Cmd {
+	h.Sysctl("ipv4/ip_unprivileged_port_start=443")
+	return h.ssh(exit, "-L", "127.0.0.1:443:"+h.lab.Server.Addr(443)).Daemon(func() bool { return h.Listens(443) })
+}
+
+func (h *Host) ssh(exit *Host, option, forward string) *Cmd {
 	keygen := exit.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key").AsUser()
 	h.lab.Check(keygen.Run())
 	key, tunnel := keygen.Dir+"/key", strconv.Itoa(TunnelPort)
 	exit.Command("sshd", "-D", "-e", "-f", os.DevNull, "-p", tunnel, "-h", key, "-o", "AuthorizedKeysFile="+key+".pub", "-o", "StrictModes=no", "-o", "PidFile=none").
 		AsUser().Daemon(func() bool { return exit.Listens(TunnelPort) })
-	return h.Command("ssh", "-N", "-F", "none", "-i", key, "-p", tunnel, "-D", fmt.Sprint("127.0.0.1:", port),
-		"-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=no", exit.IP().String()).AsUser().Daemon(func() bool { return h.Listens(port) })
+	return h.Command("ssh", "-N", "-F", "none", "-i", key, "-p", tunnel, option, forward,
+		"-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=no", exit.IP().String()).AsUser()
 }
 
 // Socat forwards a port of h's loopback to the server's 443, in a new process for each connection.

@@ -18,7 +18,7 @@ import (
 var onlyIPv4 = []Via{RouterProxy, OpenVPN, Slirp, Mitmproxy}
 
 // boxNames are what a verdict must call each box, when root watches.
-var boxNames = map[Via]string{V2Ray: "v2ray", V2RayMux: "v2ray", SSH: "ssh", Socat: "socat", Slirp: "tap0", Mitmproxy: "mitmdump"}
+var boxNames = map[Via]string{V2Ray: "v2ray", V2RayMux: "v2ray", SSH: "ssh", SSHForward: "ssh", Socat: "socat", Slirp: "tap0", Mitmproxy: "mitmdump"}
 
 // addBox puts the variant's middlebox in the path. One on the client's host listens at local.
 func (w *World) addBox(local string) {
@@ -31,6 +31,9 @@ func (w *World) addBox(local string) {
 	case SSH:
 		w.Proxy = w.Client.SSH(proxyPort, w.farHost("exit"))
 		w.useProxy("socks5h://" + local)
+	case SSHForward:
+		w.Proxy = w.Client.SSHForward(w.farHost("exit"))
+		w.resolve(netip.MustParseAddr("127.0.0.1"))
 	case OpenVPN:
 		w.Client.OpenVPN(w.farHost("exit"))
 	case Slirp:
@@ -67,12 +70,12 @@ func behind(boxes ...Via) (variants []Variant) {
 // boxes have something in the path that ends TCP, and so answers probes itself.
 var boxes = []*Scenario{
 	{
-		Name: "box/healthy", Variants: behind(V2Ray, V2RayMux, RouterProxy, SSH, Slirp, Socat, OpenVPN, Mitmproxy),
+		Name: "box/healthy", Variants: behind(V2Ray, V2RayMux, RouterProxy, SSH, Slirp, Socat, OpenVPN, Mitmproxy, SSHForward),
 		Make: func(w *World) { w.Call.Turns, w.Call.Idle = 2, overdue },
 	},
 	{
 		Name: "box/silent", Want: verdict.Silent, Unproven: true, Make: named(silence),
-		Variants: behind(V2Ray, V2RayMux, RouterProxy, SSH, Slirp, Socat, OpenVPN, Mitmproxy, RemoteProxy, Shadowsocks),
+		Variants: behind(V2Ray, V2RayMux, RouterProxy, SSH, Slirp, Socat, OpenVPN, Mitmproxy, RemoteProxy, Shadowsocks, SSHForward),
 	},
 	{
 		Name: "box/silent/password", Want: verdict.Silent, Unproven: true, Variants: midStream[:1], Keep: TheClient,
@@ -140,7 +143,7 @@ var boxes = []*Scenario{
 	},
 	{Name: "box/dead-tunnel", Want: verdict.OuterLeg, Variants: behind(V2RayMux, V2Ray, SSH), Make: named(allCutOff)},
 	{Name: "box/dead-tunnel/vpn", Want: verdict.TunnelDown, Variants: behind(OpenVPN), Make: allCutOff},
-	{Name: "box/dead-beyond-the-tunnel", Want: verdict.OuterLeg, Variants: behind(V2Ray, SSH), Make: named(serverCutOff)},
+	{Name: "box/dead-beyond-the-tunnel", Want: verdict.OuterLeg, Variants: behind(V2Ray, SSH, SSHForward), Make: named(serverCutOff)},
 	{
 		Name: "box/frozen/remote-proxy", Want: verdict.Frozen, Variants: behind(RemoteProxy),
 		Make: func(w *World) {

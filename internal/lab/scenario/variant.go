@@ -78,6 +78,7 @@ const (
 	V2Ray       Via = "v2ray"
 	V2RayMux    Via = "v2ray-mux"
 	SSH         Via = "ssh"
+	SSHForward  Via = "ssh-forward"
 	OpenVPN     Via = "openvpn"
 	Slirp       Via = "slirp4netns"
 	Socat       Via = "socat"
