@@ -40,7 +40,19 @@ func roundTime(silence, rtt time.Duration) (time.Duration, bool) {
 func (f *Facts) legEndedFirst() bool {
 	s := f.Leg.Socket
 	closed := !s.In.FIN.IsZero() && (s.Out.FIN.IsZero() || s.In.FIN.Before(s.Out.FIN))
-	return f.Leg.Broke() || f.Leg.Adopted && closed
+	return f.Leg.Broke() || f.Leg.Adopted && closed || f.endCameThroughTunnel()
+}
+
+// endCameThroughTunnel fits a tunnel that brings the far side's close as a message: bytes that
+// came last and were not passed on, or any at that moment on a multiplexer's, which stays open.
+func (f *Facts) endCameThroughTunnel() bool {
+	// halfOpen outlasts the 5 s for which v2ray by default keeps one direction open after the other's end.
+	const halfOpen = 6 * time.Second
+	s := f.Leg.Socket
+	before := f.Ended.Sub(s.In.Moved)
+	keptBack := s.In.Moved.After(f.Socket.In.Moved) && before >= 0 && before < halfOpen
+	staysOpen := s.Out.FIN.IsZero() && s.Edge != observe.Close
+	return f.EndedByPeer() && !f.legIsDirect() && (keptBack || staysOpen && before < reaction/5)
 }
 
 func (f *Facts) timerOwner() *verdict.Verdict {

@@ -78,6 +78,11 @@ var boxes = []*Scenario{
 		Variants: behind(V2Ray, V2RayMux, RouterProxy, SSH, Slirp, Socat, OpenVPN, Mitmproxy, RemoteProxy, Shadowsocks, SSHForward),
 	},
 	{
+		// The server's close comes as a message inside a tunnel that stays open.
+		Name: "box/cut", Want: verdict.ClosedEarly, Variants: behind(SSH, V2RayMux, SSHForward), Keep: TheMoment,
+		Make: func(w *World) { w.Break(w.settle, api.FIN) },
+	},
+	{
 		Name: "box/silent/password", Want: verdict.Silent, Unproven: true, Variants: midStream[:1], Keep: TheClient,
 		Make: func(w *World) {
 			guardedProxy(w)
