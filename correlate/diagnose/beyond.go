@@ -120,6 +120,28 @@ func deadBeyondBox(f *Facts) *Judgement {
 	return j.do(checkBeyond(box))
 }
 
+// boxFindsNoWay blames the path beyond a box that nothing declares.
+func (c *Conn) boxFindsNoWay(grounds ...evidence.Item) *Judgement {
+	j := likely(verdict.PathDown, grounds...)
+	j.beyondBox = true
+	return j.do(checkBeyond(c.undeclaredBox()))
+}
+
+// boxDropsHello fits a box that accepts a connection before it has tried to reach the server, and
+// ends it when it cannot.
+func boxDropsHello(f *Facts) *Judgement {
+	w := f.Outer()
+	unanswered := f.Stage == observe.Tunnelling || f.Stage == observe.Handshaking && f.Socket.In.Moved.Before(f.Socket.Hello)
+	switch {
+	case !unanswered || !f.EndedByPeer():
+	case f.HasLeg && !f.legIsDirect():
+		return likely(verdict.OuterLeg, handshakeEnded(f.box()))
+	case w.tooNear() && !f.endsInTunnel():
+		return w.boxFindsNoWay(w.boxSign(), handshakeEnded(w.undeclaredBox()))
+	}
+	return nil
+}
+
 // tunnelsToNode tells a local proxy with a tunnel to a remote node from one that only forwards.
 func (f *Facts) tunnelsToNode(handshake observe.EndToEnd) bool {
 	switch {

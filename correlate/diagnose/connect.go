@@ -131,15 +131,27 @@ var (
 	resetFromBeyond   = evidence.Declare("reset_from_beyond", "the reset comes from beyond the last router")
 	connectResetNear  = evidence.Declare2[netip.AddrPort, string]("connect_reset_nearer", "connections to {peer} are reset from {hop}, which is nearer than the server")
 	resetShortOfPeer  = evidence.Declare2[uint8, netip.Addr]("reset_short_of_peer", "a SYN with TTL {ttl} draws it, which cannot reach the server: a datagram with that TTL expires at {router}")
+	resetPassedOn     = evidence.Declare1[string]("reset_passed_on", "{box} passes that on, and may do the same when it has no route")
 	notFirewallNearer = evidence.Declare("not_firewall_nearer", "a firewall: its resets would come from nearer")
 
-	startGateway = evidence.Declare("start_gateway", "Start the local server or gateway that the base URL names.")
+	startGateway  = evidence.Declare("start_gateway", "Start the local server or gateway that the base URL names.")
+	nameLeadsHere = evidence.Declare1[string]("name_leads_here", "The name {host} leads to this machine. Start the forwarder that should listen there, or take the name out of /etc/hosts.")
 )
 
 func (f *Facts) connectRefused(fresh observe.Echo, found *observe.Finding) *Judgement {
 	w := f.Outer()
 	if w.Route.Local {
-		return proven(verdict.Refused, nothingListens(w.Peer)).do(when(!f.Provider && !f.HasLeg, startGateway))
+		j := proven(verdict.Refused, nothingListens(w.Peer))
+		if f.Provider && !f.HasLeg {
+			return j.do(nameLeadsHere(f.Host))
+		}
+		return j.do(when(!f.HasLeg, startGateway))
+	}
+	// A container's stack resets a connect when its own has failed, for whatever reason.
+	if inStack := w.Route.TAP && observe.Routers(fresh.TTL) == 0; inStack && w.seldomRefuses() {
+		return w.boxFindsNoWay(handshakeNoConnect(w.undeclaredBox()))
+	} else if inStack {
+		return likely(verdict.Refused, connectReset(w.Peer), resetPassedOn(w.undeclaredBox()))
 	}
 	router, nearer := fromRouter(fresh.TTL, found.Hops)
 	nearerThanBefore := fresh.TTL != 0 && f.Earlier.SynTTL != 0 && observe.Routers(fresh.TTL) < observe.Routers(f.Earlier.SynTTL)
@@ -157,17 +169,19 @@ func (f *Facts) connectRefused(fresh observe.Echo, found *observe.Finding) *Judg
 		j.hops, j.culprit = found.Hops, router.From
 		return j
 	}
-	// A box that answers in the server's name resets a connect when its own has failed, for whatever reason.
-	if fresh.TTL != 0 && observe.Routers(fresh.TTL) == 0 && (w.Provider || w.Socket.Retransmits > 0 && !behindNAT(w.Peer.Addr())) {
-		j := likely(verdict.PathDown, boxTooNear(w.Peer.Addr()), handshakeNoConnect(w.undeclaredBox()))
-		j.beyondBox = true
-		return j.do(checkBeyond(w.undeclaredBox()))
+	if fresh.TTL != 0 && observe.Routers(fresh.TTL) == 0 && w.seldomRefuses() {
+		return w.boxFindsNoWay(boxTooNear(w.Peer.Addr()), handshakeNoConnect(w.undeclaredBox()))
 	}
 	j := likely(verdict.Refused, connectReset(w.Peer))
 	if len(found.Hops) > 0 {
 		j.because(resetFromBeyond).not(notFirewallNearer)
 	}
 	return j
+}
+
+// seldomRefuses says that a reset of a connect is no likely answer of the server's own: it is a provider's, or it came only after a second SYN.
+func (c *Conn) seldomRefuses() bool {
+	return c.Provider || c.Socket.Retransmits > 0 && !behindNAT(c.Peer.Addr())
 }
 
 // fromRouter says whether a reset with that TTL was made by a router, given the

@@ -45,6 +45,7 @@ var rules = []func(*Facts) *Judgement{
 	connectionDead,
 	deadBeyondBox,
 	resetForged,
+	boxDropsHello,
 	connectionStale,
 	dataCorrupted,
 	pageInPlaceOfAnswer,

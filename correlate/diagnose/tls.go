@@ -41,9 +41,7 @@ func helloDies(f *Facts) *Judgement {
 	case h.Small == observe.Passed:
 		j = proven(verdict.HelloBlocked, died, smallHelloOK).do(updateFirewall)
 	case h.Nameless == observe.Passed && arrived && f.previous().Verdict == verdict.PathDown:
-		j = likely(verdict.PathDown, died, helloAcked, boxLeadsNowhere(w.Peer.Addr()))
-		j.beyondBox = true
-		return j.do(checkBeyond(f.lastBox()))
+		return w.boxFindsNoWay(died, helloAcked, boxLeadsNowhere(w.Peer.Addr()))
 	case h.Nameless == observe.Passed:
 		j = proven(verdict.HelloBlocked, died, namelessHelloOK(w.Host))
 	default:

@@ -135,6 +135,15 @@ var boxes = []*Scenario{
 		Name: "box/dead-tunnel/from-the-start", Want: verdict.OuterLeg, Variants: []Variant{{Via: V2RayMux}}, Keep: Everything,
 		Make: deadFromTheStart,
 	},
+	{Name: "box/no-route", Want: verdict.PathDown, Variants: []Variant{{Via: Slirp}, {Via: RouterProxy}}, Keep: Everything, Make: noRouteToServer},
+	{Name: "box/no-route/beyond-the-tunnel", Want: verdict.OuterLeg, Variants: []Variant{{Via: V2RayMux}, {Via: SSH}, {Via: Shadowsocks}}, Keep: Everything, Make: noRouteToServer},
+	{
+		Name: "box/refused", Want: verdict.Refused, Variants: []Variant{{Via: Slirp}}, Keep: Everything,
+		Make: func(w *World) {
+			w.Relay()
+			w.Server.Filter("input", "tcp dport 443 reject with tcp reset")
+		},
+	},
 	{
 		Name: "box/dead-path/container-seen-from-its-host", Want: verdict.PathDown, Variants: midStream[:1], Keep: TheFamily,
 		Make: func(w *World) {
@@ -205,6 +214,10 @@ func allCutOff(w *World) { w.cutOff("drop") }
 func deadFromTheStart(w *World) {
 	w.Call.Retries = 0
 	w.Routers[len(w.Routers)-1].Filter("forward", "drop")
+}
+
+func noRouteToServer(w *World) {
+	w.Routers[len(w.Routers)-1].Filter("forward", "oifname "+w.Server.Port+" reject with icmpx no-route")
 }
 
 func (w *World) cutOff(rules ...string) {
