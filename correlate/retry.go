@@ -61,7 +61,7 @@ func (c *Correlator) reportResend(r *request) {
 	if again == nil || again.reported || in == nil {
 		return
 	}
-	if before := r.link.previous; before != nil && before.judged.incident == nil && c.testing(before) && c.holdBack(r, c.now.Add(leastBackoff)) {
+	if before := r.link.previous; before != nil && c.awaitsVerdict(before) && c.holdBack(r, c.now.Add(leastBackoff)) {
 		return
 	}
 	if again.reported = true; r.account.attempt != nil && r.outcome().Result == observe.Retrying {
@@ -71,6 +71,11 @@ func (c *Correlator) reportResend(r *request) {
 		Attempt: again.number, Source: again.source, Incident: in.ID, Story: in.Story,
 		Subject: c.subject(r), Fallback: again.Fallback, After: event.In(between(r.judged.onset, again.At)),
 	})
+}
+
+// awaitsVerdict says that a request has none yet only because it is still being looked into.
+func (c *Correlator) awaitsVerdict(r *request) bool {
+	return r.judged.incident == nil && (r.timer.heldBack || c.testing(r))
 }
 
 // storyOf gives one id to all attempts of a request, whichever of them is judged first.

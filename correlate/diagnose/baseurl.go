@@ -24,7 +24,8 @@ func (f *Facts) testsOfSettings() (needs []Need, done bool) {
 		{observe.TestProtocol, f.unansweredByProxy()},
 		{observe.TestProxy, f.mayBeBypassing() && f.Bypass.Addr.IsValid() && (f.found(observe.TestConnect) || f.found(observe.TestHello))},
 		{observe.TestOther, f.refusedHere() && f.OtherAddress().IsValid()},
-		{observe.TestHello, f.mayBePlainPort()},
+		{observe.TestHello, f.mayBePlainPort() && !f.inTunnel()},
+		{observe.TestEndToEnd, f.mayBePlainPort() && f.inTunnel()},
 		{observe.TestCertificate, f.mayBeTLSPort()},
 	} {
 		if t.wanted && !f.found(t.test) {
@@ -37,7 +38,7 @@ func (f *Facts) testsOfSettings() (needs []Need, done bool) {
 // mayBePlainPort fits a hello that drew some bytes, and then the connection's end.
 func (f *Facts) mayBePlainPort() bool {
 	direct := !f.Proxied() && !f.Fake() && !f.HasLeg && f.Host != ""
-	return direct && !f.Provider && f.Stage == observe.Handshaking && f.Over() && f.Socket.In.Bytes > 0 && f.Socket.Blind && f.neverAnswered()
+	return (direct || f.inTunnel()) && !f.Provider && f.Stage == observe.Handshaking && f.Over() && f.Socket.In.Bytes > 0 && f.Socket.Blind && f.neverAnswered()
 }
 
 // mayBeTLSPort fits a plain request that met what servers of TLS do with one: status 400, an alert or a close.
@@ -64,7 +65,8 @@ func (f *Facts) urlWith(scheme, host string) string {
 
 // answersInPlain says that the peer has answered a hello in another protocol.
 func (f *Facts) answersInPlain() bool {
-	foreign := f.Outer().Finding(observe.TestHello).Hellos.End == observe.HelloNotTLS || f.Client.Outcome.Trouble == observe.TroubleNotTLS
+	tested := f.Outer().Finding(observe.TestHello).Hellos.End == observe.HelloNotTLS || f.inTunnel() && f.Finding(observe.TestEndToEnd).EndToEnd.End == observe.HelloNotTLS
+	foreign := tested || f.Client.Outcome.Trouble == observe.TroubleNotTLS
 	return f.Stage == observe.Handshaking && foreign
 }
 

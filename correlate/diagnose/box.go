@@ -150,11 +150,12 @@ func (f *Facts) legIsDirect() bool {
 }
 
 // wrapsTLS says that the client's TLS goes on inside a leg that speaks neither HTTP nor TLS, as with `ssh -L`.
-// An older leg may not show what it speaks. But no gateway has a provider's certificate, or needs its leg for a handshake.
+// An older leg may not show what it speaks. But a local gateway has no public certificate, and needs no leg for a handshake.
 func (f *Facts) wrapsTLS() bool {
 	leg := &f.Leg
 	opaque := !leg.PlainHTTP && leg.Socket.Mode == observe.Plain && leg.Stage != observe.Connecting
-	return opaque && (f.Provider && !f.privateIssuer() || f.handshake().Failed())
+	public := f.Provider || f.Finding(observe.TestCertificate).Certificate != nil
+	return opaque && (!leg.Adopted || public && !f.privateIssuer() || f.handshake().Failed())
 }
 
 // behindBox says that something which is not the server ends TCP, and that no probe passes it.

@@ -81,7 +81,7 @@ func (f *Facts) leavesBeforeHeaders() bool {
 	}
 	repeats := f.previous().LeftAlike || f.Client.Resent != nil && f.Client.Resent.LeftAlike
 	waiting := f.Stage == observe.Exchanging && f.Uploaded && f.Reply.Records == 0
-	return repeats && waiting && f.Silence() < allowed && !f.behindBox() && f.conversationStuck() == nil
+	return repeats && waiting && f.Silence() < allowed && (!f.behindBox() || f.seenThrough()) && f.conversationStuck() == nil
 }
 
 var (
@@ -133,7 +133,7 @@ func connectionStale(f *Facts) *Judgement {
 		wait += leastRTO + s.RTT // nothing was acknowledged, so the first segment or its reset may have been lost
 	}
 	atOnce := f.EndedByPeer() && f.Reply.Records == 0 && took <= wait
-	passedOn := !f.HasLeg || f.legIsDirect() && !w.Shared && w.EndedByPeer() && (f.Tunnelled() || w.Idle >= leastIdle)
+	passedOn := !f.HasLeg || f.endCameThroughTunnel() || f.legIsDirect() && !w.Shared && w.EndedByPeer() && (f.Tunnelled() || w.Idle >= leastIdle)
 	// A server may close right after a reply, but it waits for a first request.
 	justOpened := !f.Reused && !f.Adopted && f.Idle < LeastTimer
 	switch fin := f.Socket.In.FIN; {

@@ -52,13 +52,15 @@ func (f *Facts) endCameThroughTunnel() bool {
 	before := f.Ended.Sub(s.In.Moved)
 	keptBack := s.In.Moved.After(f.Socket.In.Moved) && before >= 0 && before < halfOpen
 	staysOpen := s.Out.FIN.IsZero() && s.Edge != observe.Close
-	return f.EndedByPeer() && !f.legIsDirect() && (keptBack || staysOpen && before < reaction/5)
+	// Only the server can make TLS's closing alert.
+	alert := !f.Socket.In.Alert.IsZero()
+	return f.EndedByPeer() && !f.legIsDirect() && (alert || keptBack || staysOpen && before < reaction/5)
 }
 
 func (f *Facts) timerOwner() *verdict.Verdict {
 	straight := !f.Proxied() && !f.Boxed() && !f.endsInTunnel() && !f.privateIssuer()
 	// A local proxy only passes on what the far end has done.
-	passedOn := f.HasLeg && f.legEndedFirst() && f.legIsDirect()
+	passedOn := f.HasLeg && f.legEndedFirst() && (f.legIsDirect() || !f.Socket.In.Alert.IsZero() && !f.privateIssuer())
 	if f.Provider && (straight || passedOn) {
 		return verdict.UpstreamIdleTimeout
 	}

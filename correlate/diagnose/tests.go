@@ -192,6 +192,11 @@ func (f *Facts) certificateTest() (needs []Need, done bool) {
 	return []Need{{Test: observe.TestCertificate}}, false
 }
 
+// inTunnel says that a proxy has taken the connection on toward its host, so that only a handshake by the same route reaches that.
+func (f *Facts) inTunnel() bool {
+	return (f.Proxied() || f.Fake()) && f.Stage != observe.Tunnelling && f.Host != "" && !f.keyless()
+}
+
 // endsSuspiciously says that the way in which the attempt ended is worth a test.
 func (f *Facts) endsSuspiciously(expects Expectation) bool {
 	c := &f.Client
@@ -214,6 +219,8 @@ func (f *Facts) testsOfEnd() (needs []Need, done bool) {
 	switch {
 	case f.End == observe.TunnelRefused, f.End == observe.ConnectFailed && f.Proxied() && f.Socket.Error != 0:
 		return nil, true
+	case f.rejectedCertificate() && f.inTunnel() && !f.found(observe.TestCertificate) && !f.found(observe.TestEndToEnd):
+		return []Need{{Test: observe.TestEndToEnd}}, false
 	case f.rejectedCertificate():
 		return f.certificateTest()
 	case f.keyless() && f.Stage == observe.Handshaking && !f.found(observe.TestHello):

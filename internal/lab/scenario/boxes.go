@@ -83,6 +83,17 @@ var boxes = []*Scenario{
 		Make: func(w *World) { w.Break(w.settle, api.FIN) },
 	},
 	{
+		Name: "box/cut/with-an-alert", Want: verdict.ClosedEarly, Variants: behind(V2Ray), Keep: TheMoment,
+		Make: func(w *World) { w.Break(w.settle, api.CloseNotify) },
+	},
+	{
+		Name: "box/https-to-plain", Want: verdict.WrongScheme, Variants: []Variant{{Via: V2Ray}}, Keep: Everything,
+		Make: func(w *World) {
+			w.Web = lab.Web{Addr: ":8080", Plain: true}
+			w.useBaseURL("https://" + lab.RelayHost + ":8080")
+		},
+	},
+	{
 		Name: "box/silent/password", Want: verdict.Silent, Unproven: true, Variants: midStream[:1], Keep: TheClient,
 		Make: func(w *World) {
 			guardedProxy(w)

@@ -80,7 +80,7 @@ var limits = []*Scenario{
 	},
 	{
 		Name: "client/gave_up_early/before-headers", Want: verdict.GaveUpEarly, Before: []*verdict.Verdict{verdict.Silent}, Through: tunnel, Keep: TheMoment,
-		Variants: []Variant{{Client: Go, HTTP2: true}, {Client: PythonSDK}, {Client: Claude}},
+		Variants: []Variant{{Client: Go, HTTP2: true}, {Client: PythonSDK}, {Client: Claude}, {Client: Go, Via: V2RayMux}},
 		Make:     slowServer,
 	},
 	{

@@ -169,7 +169,7 @@ var settings = []*Scenario{
 	},
 	{
 		Name: "upstream/certificate_expired", Want: verdict.CertificateExpired, Keep: TheMoment, Through: tunnel,
-		Variants: []Variant{{}, {Client: Node, TLS12: true}},
+		Variants: []Variant{{}, {Client: Node, TLS12: true}, {Via: V2RayMux}},
 		Make:     expired,
 	},
 	{

@@ -53,7 +53,7 @@ var upstream = []*Scenario{
 	},
 	{
 		Name: "upstream/error_status/529", Want: verdict.ErrorStatus, Through: endToEnd, Keep: TheMoment,
-		Variants: []Variant{{Client: Node, HTTP2: true}, {Client: Claude}, {Client: PythonSDK, Head: api.LargeHead}},
+		Variants: []Variant{{Client: Node, HTTP2: true}, {Client: Claude}, {Client: PythonSDK, Head: api.LargeHead}, {Client: Node, HTTP2: true, Via: V2RayMux}},
 		Make: func(w *World) {
 			w.Call.Retries = 2
 			w.API.Append(api.Status(529), api.Status(529))
