@@ -93,7 +93,8 @@ var (
 // deadBeyondBox fits a box that answers, while no handshake through it does.
 func deadBeyondBox(f *Facts) *Judgement {
 	w, handshake, box := f.Outer(), f.handshake(), f.lastBox()
-	waiting := f.Reply.State != reply.Ended && !f.Broke() && f.End != observe.Finished
+	// Our proxy gives a silent handshake up by itself.
+	waiting := f.Reply.State != reply.Ended && (!f.Broke() || f.End == observe.Cut && f.Stage != observe.Exchanging) && f.End != observe.Finished
 	if !handshake.Failed() || !waiting || !f.endsEarly() && !f.HasLeg || f.HasLeg && f.legIsDirect() && w.boxSign().Kind == "" {
 		return nil
 	}

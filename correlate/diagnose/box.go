@@ -153,7 +153,7 @@ func (f *Facts) legIsDirect() bool {
 // An older leg may not show what it speaks. But a local gateway has no public certificate, and needs no leg for a handshake.
 func (f *Facts) wrapsTLS() bool {
 	leg := &f.Leg
-	opaque := !leg.PlainHTTP && leg.Socket.Mode == observe.Plain && leg.Stage != observe.Connecting
+	opaque := !leg.PlainHTTP && (leg.Socket.Mode == observe.Plain || f.Unprivileged) && leg.Stage != observe.Connecting
 	public := f.Provider || f.Finding(observe.TestCertificate).Certificate != nil
 	return opaque && (!leg.Adopted || public && !f.privateIssuer() || f.handshake().Failed())
 }

@@ -182,12 +182,18 @@ func (f *Facts) Expects() Expectation {
 		return Something
 	case f.SideCall():
 		return Nothing
-	case f.HasLeg && f.Leg.Socket.Unread > reply.MaxChatter/2:
-		return Something // more of the answer lies in the proxy
+	case f.answerLiesInProxy():
+		return Something
 	case c.Logs && !f.Broke(), f.awaitsItsOneAnswer():
 		return Something
 	}
 	return Maybe
+}
+
+// answerLiesInProxy says that the leg has more of it. What a tunnel has unread for a moment may be another stream's.
+func (f *Facts) answerLiesInProxy() bool {
+	leg := &f.Leg
+	return f.HasLeg && leg.Socket.Unread > reply.MaxChatter/2 && (f.legIsDirect() && !leg.Shared || Between(leg.UnreadSince, leg.Seen) > reaction)
 }
 
 // awaitsItsOneAnswer fits a program that would have ended if it had its answer.

@@ -195,3 +195,17 @@ func TestOnlyABareAcknowledgementShowsThatASizePasses(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyASYNOpensAConnection(t *testing.T) {
+	for header, opened := range map[observe.Packet]bool{
+		{Flags: observe.ACK | observe.SYN}: true,
+		{Flags: observe.ACK | observe.FIN}: false,
+		{Flags: observe.ACK}:               false,
+	} {
+		l := (&test{Prober: New(nil, nil)}).newLine(netip.MustParseAddrPort("192.0.2.1:443"))
+		tag := l.expect(shape{syn: true})
+		if l.hear(reply{peer: l.peer, header: header}); answeredAlive(l.echo(tag)) != opened {
+			t.Errorf("%+v: got %+v", header, l.echo(tag))
+		}
+	}
+}

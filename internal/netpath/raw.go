@@ -111,6 +111,8 @@ func (l *line) hear(r reply) {
 		l.accepted = cmp.Or(l.accepted, h.Time)
 		response, ahead = observe.Acknowledged, 0
 		s.SndUna, s.SndNxt, s.RcvNxt = h.Ack, h.Ack, h.Seq+1
+	case l.last.syn:
+		return // a socket takes no other answer to its SYN, such as the FIN that slirp sends
 	case ahead < 0:
 		return // the peer's own retransmit or keepalive says nothing of our direction
 	case l.last.size > 0 && (h.Length > 0 || h.Flags&observe.FIN != 0):
