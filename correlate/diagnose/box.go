@@ -23,8 +23,6 @@ func (f *Facts) box() string {
 		return "the proxy that gave out the fake address " + f.Peer.Addr().String()
 	case f.Proxied():
 		return "the proxy at " + f.Peer.String()
-	case f.Route.Local:
-		return "the program at " + f.Peer.String()
 	}
 	return f.undeclaredBox()
 }
@@ -36,6 +34,8 @@ func (c *Conn) undeclaredBox() string {
 		return fmt.Sprintf("the transparent proxy on this machine or its router %s", hop.From)
 	case found:
 		return fmt.Sprintf("the transparent proxy at %s (hop %d)", hop.From, hop.Limit)
+	case c.Route.Local:
+		return "the program at " + c.Peer.String()
 	case c.Route.TAP:
 		return "the network stack behind " + c.Route.Device
 	case c.Route.Tunnel:
@@ -70,7 +70,7 @@ func (c *Conn) endsAtPeer() bool {
 // tooNear says that no router lies before a peer that cannot be a neighbour.
 func (c *Conn) tooNear() bool {
 	ttl := c.Socket.SynTTL
-	neighbour := ttl != 0 && observe.Routers(ttl) == 0 || c.Finding(observe.TestEndToEnd).Distance() == 1
+	neighbour := ttl != 0 && observe.Routers(ttl) == 0 || c.Finding(observe.TestEndToEnd).Distance() == 1 || c.Finding(observe.TestRoute).Distance() == 1
 	far := c.Provider || c.Route.Tunnel && !behindNAT(c.Peer.Addr())
 	return neighbour && far && !c.Proxied() && !c.Route.Local
 }

@@ -73,6 +73,8 @@ func (f *Facts) noHelloPasses(h observe.Hellos) *Judgement {
 		return likely(verdict.HelloBlocked, died, everyHelloDies, helloResetNearer)
 	case localProxy && !f.HasLeg:
 		return likely(verdict.OuterLeg, died, everyHelloDies, nothingThrough(f.box()))
+	case !f.HasLeg && (w.tooNear() || w.Route.Local && w.Provider):
+		return w.boxFindsNoWay(died, everyHelloDies, boxTooNear(w.Peer.Addr()))
 	case silent && !f.behindBox():
 		return likely(verdict.Silent, died, everyHelloDies, helloAcked)
 	}

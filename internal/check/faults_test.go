@@ -153,6 +153,15 @@ func TestFaultsOnAConnection(t *testing.T) {
 			b.serve()
 			b.Server.Filter("input", "tcp dport 443 @th,256,8 0x16 reject with tcp reset")
 		}, verdict.Reset, "draws a reset"},
+		{"the path is dead behind the router's proxy", lab.Config{}, func(b *bench) {
+			filter(1, "forward", "drop")(b)
+			b.Routers[0].TransparentProxy(1080)
+		}, verdict.PathDown, "no router in between"},
+		{"the path is dead behind a forwarder on this machine", lab.Config{}, func(b *bench) {
+			filter(1, "forward", "reject with icmpx no-route")(b)
+			b.Client.Socat(443)
+			b.Client.Cover("/etc/hosts", lab.HostsFile(netip.MustParseAddr("127.0.0.1")))
+		}, verdict.PathDown, "the program at 127.0.0.1:443"},
 		{"a filter cuts long uploads", lab.Config{}, filter(0, "forward", "tcp dport 443 ct original bytes > 100000 drop"), verdict.VolumeLimit, "each died within"},
 		{"a private CA", lab.Config{}, func(b *bench) {
 			b.Server.Serve(http.HandlerFunc(keyless), lab.Web{Cert: new(b.NewCA("Corp Inspector").Issue())})

@@ -211,7 +211,7 @@ func (t *test) handshake(f *fresh, addr netip.AddrPort) (*os.File, error) {
 		return file, err
 	}
 	f.line, f.log = l, l
-	tag := l.expect(shape{})
+	tag := l.expect(shape{syn: true})
 	l.lastKeepalive = time.Time{} // that was the SYN
 	ctx, cancel := context.WithTimeout(t.ctx, connectPatience+min(t.History.RTT, maxPatience))
 	defer cancel()
