@@ -325,7 +325,18 @@ func leftAlike(r, other *request) bool {
 	same := func(a, b time.Duration) bool {
 		return a > leastTimeout && (a-b).Abs() < 100*time.Millisecond+a/50+max(blur, otherBlur)
 	}
-	return same(between(r.Start, left), between(other.Start, otherLeft)) || same(between(r.Progress, left), between(other.Progress, otherLeft))
+	return same(between(r.Start, left), between(other.Start, otherLeft)) || same(between(r.Progress, left), between(other.Progress, otherLeft)) ||
+		same(r.untilReset(), other.untilReset())
+}
+
+// untilReset returns how long an HTTP/2 request ran until a frame that could be the client's reset of it, or 0.
+// A busy server sends a few more events after that.
+func (r *request) untilReset() time.Duration {
+	const busy = 250 * time.Millisecond
+	if cancel := r.Socket.Exchange.Cancel; r.conn.HTTP2 && r.Reply.Moved.Sub(cancel) < busy {
+		return between(r.Start, cancel)
+	}
+	return 0
 }
 
 // linkInferred makes r the next attempt of before, and bears out the suspicion that before had.

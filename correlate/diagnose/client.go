@@ -110,6 +110,9 @@ func connectAbandoned(f *Facts) *Judgement {
 // dislikedWhatCame fits a close that is the client's reaction to the last record, and no timer's.
 func (f *Facts) dislikedWhatCame() bool {
 	c := &f.Client
+	if f.Stage == observe.Exchanging && f.Uploaded && !f.Unwatched && f.Reply.Records == 0 {
+		return false // nothing came
+	}
 	// A timer that ends a flowing stream also falls right after a record, but then no file names another cause.
 	flowing := f.Socket.Exchange.Bursts > 3 || f.Unwatched && f.Reply.Streamed
 	unexplained := (c.Resent == nil || c.Resent.Inferred || c.Witness != observe.Kernel) && c.Outcome.Trouble == ""
