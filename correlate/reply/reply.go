@@ -98,6 +98,8 @@ type Tracker struct {
 	uploadControls int
 	// settingsAcked is when the client acknowledged the server's settings, if that stood apart from its request.
 	settingsAcked time.Time
+	// wholeAt is the time of the last event of a reply that was seen with its end and no gap. A later gap is no part of it.
+	wholeAt time.Time
 }
 
 // NewTracker begins to follow a request on a connection.
@@ -121,6 +123,9 @@ func (t *Tracker) Take(s *observe.Sample, at time.Time) {
 	}
 	t.pace.take(t, before, had, at)
 	t.noteReader(at)
+	if r := t.records(); s.Missing == 0 && r.count > 1 && r.marked() {
+		t.wholeAt = s.Exchange.Last
+	}
 	if x := &s.Exchange; x.Acked.IsZero() && s.Unacked > MaxChatter {
 		t.noteEarlyReply(x.Head[:min(x.Early, len(x.Head))])
 	} else if t.stoppedShort() {

@@ -22,7 +22,7 @@ func (t *Tracker) state(r records, silence time.Duration) (state State, presumed
 		return t.plainState(), false
 	case s.Blind && x.First.IsZero():
 		return Waiting, false
-	case s.Missing > 0:
+	case s.Missing > 0 && (t.wholeAt.IsZero() || x.Last.After(t.wholeAt)):
 		return Streaming, false
 	case s.Blind:
 		return Unsure, false
