@@ -38,6 +38,7 @@ func TestAClientsPingsChangeNoReading(t *testing.T) {
 		"an end with the closing events": {append(slices.Clip(messages), 363), nil},
 		"an answer without a stream":     {[]uint16{1400}, nil},
 		"a run of deltas":                {messages, []*verdict.Verdict{verdict.Silent}},
+		"two deltas in one frame":        {[]uint16{560, 300, 300, 300, 300, 300, 300, 600 - endStreamSize, 300}, []*verdict.Verdict{verdict.Silent}},
 		"unlike events":                  {[]uint16{1446, 39, 142, 93, 86}, []*verdict.Verdict{verdict.Silent}},
 	} {
 		for _, minutes := range []int{0, 1, 3, 12} {
@@ -256,5 +257,23 @@ func TestBehindAnInspectorAnErrorAtARoundTimeIsNotTheServers(t *testing.T) {
 			s.connect().request(50_000).receive(messages...).receive(79, 222, 57, lastChunkSize).close()
 			s.settled(c.want)
 		})
+	}
+}
+
+func TestACompressedEventThatComesLateIsNoPing(t *testing.T) {
+	for pause, want := range map[time.Duration]*verdict.Verdict{400 * time.Millisecond: verdict.Silent, 15 * time.Second: verdict.GaveUpEarly} {
+		s := newScene(t, node)
+		w := s.connect().http2()
+		w.request(48_000).receive(messages...).receive(79, 222, 57, endStreamSize)
+		s.wait(time.Second)
+		w.request(50_000).receive(340, 90, 120, 60).report("")
+		s.wait(pause)
+		w.receive(27).Reader = observe.EventLoop
+		s.wait(37 * time.Second)
+		w.cancel()
+		s.wait(time.Second / 2)
+		w.request(50_000).receive(messages...).receive(79, 222, 57, endStreamSize)
+		s.wait(time.Second)
+		s.settled(want)
 	}
 }

@@ -52,6 +52,8 @@ type pacer struct {
 type loneRecord struct {
 	size  uint16
 	after time.Duration
+	// counted says that it is taken for a ping.
+	counted bool
 }
 
 func (p *pacer) take(t *Tracker, before *observe.Sample, had records, at time.Time) {
@@ -61,7 +63,7 @@ func (p *pacer) take(t *Tracker, before *observe.Sample, had records, at time.Ti
 		since := latest(x.Last, p.framedPing)
 		p.framedPing = t.sample.In.Moved
 		p.notePause(t, had, p.framedPing.Sub(since), p.framedPing)
-		p.noteLone(loneRecord{pingFrame, p.framedPing.Sub(since)})
+		p.noteLone(t, pingFrame, p.framedPing.Sub(since))
 	}
 	if records.count == 0 || !x.Last.After(old.Last) {
 		return
@@ -110,9 +112,9 @@ func (p *pacer) notePing(t *Tracker, r, had records, gap time.Duration) {
 	// Without the kernel, the gap is that between two polls, and the last bytes of any burst may seem alone.
 	alone := gap >= leastPause && (!t.sample.Blind || gap >= time.Second)
 	if alone && had.count > 0 && r.last() <= maxPing && !r.marked() && x.BurstBytes < 2*maxPing {
-		p.noteLone(loneRecord{r.last(), gap})
+		p.noteLone(t, r.last(), gap)
 	} else {
-		if gap < leastPause && p.lone.size != 0 && !p.pinging {
+		if gap < leastPause && p.lone.counted && !p.pinging {
 			p.Pings-- // it was the first of a run of compressed events
 		}
 		p.lone, p.pinging = loneRecord{}, false
@@ -123,9 +125,15 @@ func (p *pacer) notePing(t *Tracker, r, had records, gap time.Duration) {
 }
 
 // noteLone counts a ping. It is sure if it has the documented size, or keeps the pace of the one before.
-func (p *pacer) noteLone(r loneRecord) {
-	steady := p.lone.size != 0 && (r.after-p.lone.after).Abs() < r.after/4
-	p.Pings, p.lone, p.pinging = p.Pings+1, r, steady || r.size >= pingEvent && r.after >= time.Second
+// After a short pause it is otherwise a compressed event that came late.
+func (p *pacer) noteLone(t *Tracker, size uint16, after time.Duration) {
+	const shortPause = 2 * time.Second
+	steady := p.lone.size != 0 && (after-p.lone.after).Abs() < after/4
+	p.pinging = steady || size >= pingEvent && after >= time.Second
+	p.lone = loneRecord{size, after, p.pinging || after >= min(shortPause, t.conn.StallAfter/4)}
+	if p.lone.counted {
+		p.Pings++
+	}
 }
 
 // pingedAtStart fits the ping that the Messages API sends after its first two events.

@@ -60,7 +60,11 @@ func (r records) events() []uint16 {
 // recorded streams, with their ends merged, about one in a hundred closes so.
 func (r records) likeTheOthers() bool {
 	events, last := r.events(), int(r.last())
-	if len(events) < 2 || 10*int(events[len(events)-1]) > 13*last {
+	if len(events) < 2 {
+		return false
+	}
+	// A larger record before it may be the summary, unless it is two of them in one frame.
+	if before := int(events[len(events)-1]); 10*before > 13*last && before != 2*last-emptyFrame {
 		return false
 	}
 	alike, larger := 0, false

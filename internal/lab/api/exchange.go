@@ -27,6 +27,8 @@ type Exchange struct {
 	// left and closed end every wait: the client has gone, or the server.
 	left, closed <-chan struct{}
 	ended        bool
+	// late is how far the events are behind their pace.
+	late time.Duration
 }
 
 // Write sends data at once.
@@ -166,7 +168,7 @@ func (x *Exchange) stream(events []Event) {
 			_ = x.queue(e.Data)
 			continue
 		}
-		if burst := x.step.Style.Seed != 0 && left < closingEvents; !burst && !x.Sleep(x.step.Pace) {
+		if burst := x.step.Style.Seed != 0 && left < closingEvents; !burst && !x.keepPace() {
 			return
 		}
 		x.Write(e.Data)
@@ -177,4 +179,13 @@ func (x *Exchange) stream(events []Event) {
 	if x.step.Fault != nil {
 		panic(fmt.Sprintf("api: the answer has no stage %s for its fault", x.step.At))
 	}
+}
+
+// keepPace waits for the next event's time. A sleep that has run over on a busy machine shortens the next.
+func (x *Exchange) keepPace() bool {
+	wait := x.step.Pace - min(x.late, x.step.Pace/2)
+	began := time.Now()
+	awake := x.Sleep(wait)
+	x.late += time.Since(began) - x.step.Pace
+	return awake
 }
