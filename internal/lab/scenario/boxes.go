@@ -156,6 +156,14 @@ var boxes = []*Scenario{
 		},
 	},
 	{
+		Name: "box/refused/forwarder-is-gone", Want: verdict.Refused, Keep: Everything,
+		Make: func(w *World) { w.resolve(netip.MustParseAddr("127.0.0.1")) },
+		Follow: &Follow{Do: func(w *World, a *Advice) {
+			a.Find("take the name out of /etc/hosts")
+			w.resolve(w.Server.IP4)
+		}},
+	},
+	{
 		Name: "box/dead-path/container-seen-from-its-host", Want: verdict.PathDown, Variants: midStream[:1], Keep: TheFamily,
 		Make: func(w *World) {
 			const netns = "/run/netns/container"
