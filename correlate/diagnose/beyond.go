@@ -117,15 +117,18 @@ func deadBeyondBox(f *Facts) *Judgement {
 		j.Verdict = verdict.OuterLeg
 		return j
 	}
+	return j.beyond(box)
+}
+
+// beyond puts the fault on the far side of a box, and says to look there.
+func (j *Judgement) beyond(box string) *Judgement {
 	j.beyondBox = true
 	return j.do(checkBeyond(box))
 }
 
 // boxFindsNoWay blames the path beyond a box that nothing declares.
 func (c *Conn) boxFindsNoWay(grounds ...evidence.Item) *Judgement {
-	j := likely(verdict.PathDown, grounds...)
-	j.beyondBox = true
-	return j.do(checkBeyond(c.undeclaredBox()))
+	return likely(verdict.PathDown, grounds...).beyond(c.undeclaredBox())
 }
 
 // boxDropsHello fits a box that accepts a connection before it has tried to reach the server, and

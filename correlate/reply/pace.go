@@ -56,9 +56,8 @@ type loneRecord struct {
 	counted bool
 }
 
-func (p *pacer) take(t *Tracker, before *observe.Sample, had records, at time.Time) {
+func (p *pacer) take(t *Tracker, before *observe.Sample, had, records records, at time.Time) {
 	x, old := &t.sample.Exchange, &before.Exchange
-	records := t.records()
 	if t.isFramedPing(at) && t.sample.In.Moved.After(p.framedPing) {
 		since := latest(x.Last, p.framedPing)
 		p.framedPing = t.sample.In.Moved
@@ -91,7 +90,7 @@ func (p *pacer) take(t *Tracker, before *observe.Sample, had records, at time.Ti
 }
 
 func (p *pacer) notePause(t *Tracker, had records, gap time.Duration, end time.Time) {
-	if gap < leastPause || had.count > 1 && had.marked() {
+	if gap < leastPause || had.ended() {
 		return // what follows an end is another stream's
 	}
 	if had.count > 0 || end.Sub(t.records().began) >= gap {

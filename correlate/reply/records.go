@@ -200,6 +200,9 @@ func (r records) lastEvent() uint16 {
 	return r.last()
 }
 
+// ended says that the mark has followed something else.
+func (r records) ended() bool { return r.count > 1 && r.marked() }
+
 // marked says that the last record is HTTP's mark for the end of a body, and nothing else.
 func (r records) marked() bool {
 	// Go's server writes a large chunk at once, and its closing line break with whatever follows.

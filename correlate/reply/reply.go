@@ -121,9 +121,10 @@ func (t *Tracker) Take(s *observe.Sample, at time.Time) {
 	if t.conn.HTTP2 && had.count > 0 {
 		t.pings.take(&t.sample.Exchange, &before.Exchange)
 	}
-	t.pace.take(t, before, had, at)
+	records := t.records()
+	t.pace.take(t, before, had, records, at)
 	t.noteReader(at)
-	if r := t.records(); s.Missing == 0 && r.count > 1 && r.marked() {
+	if s.Missing == 0 && records.ended() {
 		t.wholeAt = s.Exchange.Last
 	}
 	if x := &s.Exchange; x.Acked.IsZero() && s.Unacked > MaxChatter {

@@ -26,7 +26,7 @@ func (t *Tracker) state(r records, silence time.Duration) (state State, presumed
 		return Streaming, false
 	case s.Blind:
 		return Unsure, false
-	case r.count > 1 && r.marked():
+	case r.ended():
 		return Ended, false
 	case t.mayBeCancelled(r) && !t.mayBeReset(r) && !t.blockedSince(t.cancel):
 		return Cancelled, false
@@ -170,7 +170,7 @@ func (t *Tracker) mayBeReset(r records) bool {
 func (t *Tracker) mayBeCancelled(r records) bool {
 	s, x := t.sample, &t.sample.Exchange
 	switch {
-	case !t.conn.HTTP2 || t.cancel.IsZero() || r.count > 1 && r.marked():
+	case !t.conn.HTTP2 || t.cancel.IsZero() || r.ended():
 		return false
 	case r.count == 0:
 		return t.cancel.Sub(latest(x.Sent, x.Acked)) > s.RTT+prompt
